@@ -1,0 +1,1 @@
+"""What is measured: built-in kernels and users' commands."""

@@ -1,0 +1,25 @@
+"""The ways things go wrong. Each message says what was seen, where, and what to do."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """Something the user gave us cannot be used. The exit status is 2."""
+
+
+class RunFailed(Exception):
+    """This run has no valid result. The job goes on to its next run."""
+
+
+class RunSkipped(Exception):
+    """This run cannot be done on this device. The job goes on to its next run."""
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the closest of `choices`, or else lists them."""
+    known = sorted(choices)
+    close = difflib.get_close_matches(name.lower(), known, n=1)
+    if close:
+        return f"Did you mean {close[0]}?"
+    return f"Choose from: {', '.join(known)}." if known else "There are none to choose from."
