@@ -1,0 +1,137 @@
+"""The loops that numba compiles. They share a file because its cache watches only this one."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from gpujobs.benchmarks.kernels.backend import Array
+
+_TRIPLE, _CPU_NAME, _FEATURE_LIST = cpu_target.target_context.codegen().magic_tuple()
+_FEATURES = _FEATURE_LIST.split(",")
+_IS_X86 = _TRIPLE.startswith("x86")
+
+HAS_FMA: bool = not _IS_X86 or "+fma" in _FEATURES
+VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
+# Enough to cover the latency of every FMA pipe (two on x86, up to four on Arm), and few
+# enough to stay in the registers (16 with AVX2).
+VECTORS = 12 if _IS_X86 else 24
+
+
+def chains(itemsize: int) -> int:
+    """How many chains one core's `maxflops` carries."""
+    return VECTORS * VECTOR_BYTES // itemsize
+
+
+def maxflops(sums: Array, starts: Array, offset: float, steps: int) -> None:
+    """Iterate `chains()` values at the core's peak rate, and add the results to `sums`."""
+    _compiled(_maxflops, sums.dtype)(sums, starts, sums.dtype.type(offset), steps)
+
+
+def replay(starts: Array, offset: float, steps: int) -> Array:
+    """The same recurrence as a plain loop, to check any back end's `maxflops` against."""
+    values = starts.copy()
+    _compiled(_replay, values.dtype)(values, values.dtype.type(offset), steps)
+    return values
+
+
+def add_repeatedly(values: Array, times: int) -> Array:
+    """times * values, rounded as it is when each launch adds its own result."""
+    sums = np.zeros_like(values)
+    _compiled(_add_repeatedly, values.dtype)(sums, values, times)
+    return sums
+
+
+def triad(a: Array, b: Array, c: Array, scale: float) -> None:
+    _compiled(_triad, a.dtype)(a, b, c, a.dtype.type(scale))
+
+
+@functools.cache
+def _compiled(function: Callable[..., None], dtype: np.dtype[Any]) -> Any:
+    # numba numbers a function's cache files without a lock, so processes that compile different
+    # variants at once can end up with each other's code. A name per variant keeps them apart.
+    processor = hashlib.sha256(f"{_TRIPLE} {_CPU_NAME} {_FEATURE_LIST}".encode()).hexdigest()
+    variant = FunctionType(function.__code__, globals())
+    variant.__qualname__ = f"{function.__name__}_{dtype}_{processor[:12]}"
+    try:
+        return numba.njit(variant, nogil=True, cache=True)
+    except RuntimeError:  # neither the package's folder nor the user's cache can be written
+        return numba.njit(variant, nogil=True)
+
+
+def _maxflops(sums: Array, starts: Array, offset: float, steps: int) -> None:
+    _vector_chains(sums, starts, offset, steps)
+
+
+def _replay(values: Array, offset: float, steps: int) -> None:
+    for _ in range(steps):
+        for i in range(values.size):
+            values[i] = _fma(values[i], values[i], offset)
+
+
+def _add_repeatedly(sums: Array, values: Array, times: int) -> None:
+    for _ in range(times):
+        for i in range(values.size):
+            sums[i] += values[i]
+
+
+def _triad(a: Array, b: Array, c: Array, scale: float) -> None:
+    for i in range(a.size):
+        a[i] = b[i] + scale * c[i]
+
+
+def _type_fma(_typing_context: Any, x: Any, y: Any, z: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.fma(*arguments)
+
+    return x(x, y, z), emit
+
+
+def _type_vector_chains(
+    _typing_context: Any, sums: Any, starts: Any, offset: Any, steps: Any
+) -> Any:
+    return numba.void(sums, starts, offset, steps), _emit_vector_chains
+
+
+def _emit_vector_chains(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """Explicit vectors: left to itself, the compiler keeps the chains in memory."""
+    sums, starts, offset, steps = arguments
+    bits = signature.args[0].dtype.bitwidth
+    lanes = 8 * VECTOR_BYTES // bits
+    vector = ir.VectorType(offset.type, lanes)
+    fma = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fma.v{lanes}f{bits}"
+    )
+
+    def vectors_of(array: Any) -> list[Any]:
+        data = context.make_array(signature.args[0])(context, builder, array).data
+        first = builder.bitcast(data, vector.as_pointer())
+        return [builder.gep(first, [ir.IntType(32)(i)]) for i in range(VECTORS)]
+
+    offsets = vector(ir.Undefined)
+    for lane in range(lanes):
+        offsets = builder.insert_element(offsets, offset, ir.IntType(32)(lane))
+    registers = [
+        cgutils.alloca_once_value(builder, builder.load(start, align=1))
+        for start in vectors_of(starts)
+    ]
+    with cgutils.for_range(builder, steps):
+        for register in registers:
+            x = builder.load(register)
+            builder.store(builder.call(fma, [x, x, offsets]), register)
+    for total, register in zip(vectors_of(sums), registers, strict=True):
+        added = builder.fadd(builder.load(total, align=1), builder.load(register))
+        builder.store(added, total, align=1)
+    return context.get_dummy_value()
+
+
+_fma = intrinsic(_type_fma)
+_vector_chains = intrinsic(_type_vector_chains)

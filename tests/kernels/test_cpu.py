@@ -1,0 +1,157 @@
+"""The CPU back end."""
+
+import os
+import shutil
+import subprocess
+import sys
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpujobs
+from gpujobs.benchmarks.kernels import cpu, cpu_kernels, gemm, load, maxflops
+from gpujobs.errors import RunSkipped
+from tests.kernels.contract import Contract, every_kernel
+
+GIB = 2**30
+
+
+class TestCpu(Contract):
+    backend = "cpu"
+
+    @every_kernel
+    def test_the_default_size_verifies(self, name):
+        workload = load(name, "cpu", "fp32", 1, None)
+        assert workload.run(0.1).work > 0
+        workload.verify()
+
+
+def test_every_core_of_the_mask_gets_one_pinned_worker():
+    mask = os.sched_getaffinity(0)
+    masks = cpu.Cpu("float32").on_each_worker(lambda _: os.sched_getaffinity(0))
+    assert masks == [{core} for core in sorted(mask)]
+    assert os.sched_getaffinity(0) == mask
+    assert len(load("maxflops", "cpu", "fp32", 1, 10).output) == len(mask)
+
+
+def test_triad_arrays_are_at_least_four_times_the_caches():
+    workload = load("triad", "cpu", "fp64", 1, None)
+    assert workload.output.nbytes >= 4 * cpu.Cpu("float64").cache_bytes()
+
+
+def test_the_replay_matches_exact_arithmetic_rounded_once_a_step():
+    x = 0.3
+    for _ in range(500):
+        x = float(Fraction(x) ** 2 + Fraction(maxflops.OFFSET))
+    assert cpu_kernels.replay(np.array([0.3]), maxflops.OFFSET, 500)[0] == x
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_chains_have_not_settled_after_millions_of_steps(dtype):
+    starts = np.random.default_rng(0).uniform(-1, 1, 96).astype(dtype)
+    ends = cpu_kernels.replay(starts, maxflops.OFFSET, 2**22)
+    assert np.all(abs(ends) <= 1.9001)
+    for more in (*range(1, 1025), *(2**power for power in range(11, 23))):
+        assert np.any(cpu_kernels.replay(ends, maxflops.OFFSET, more) != ends), more
+
+
+@pytest.mark.parametrize("n", [2, 100, 8192, 32768])
+def test_the_gemm_tolerance_has_room_for_the_least_accurate_fp32_sum(n):
+    a, b = np.random.default_rng(n).uniform(-1, 1, (2, 200, n)).astype(np.float32)
+    one_by_one = np.cumsum(a * b, axis=1, dtype=np.float32)[:, -1]
+    element_error = np.std(one_by_one - (a.astype(float) * b).sum(axis=1))
+    # A checksum adds the independent errors of n elements.
+    assert 10 * element_error * np.sqrt(n) < gemm.tolerance(n, np.finfo(np.float32).eps)
+
+
+def test_gemm_is_skipped_on_more_cores_than_blas_can_use():
+    limit = cpu.blas_thread_limit()
+    if limit is None:
+        pytest.skip("this NumPy's BLAS states no thread limit")
+    cpu.require_support("gemm", limit)
+    cpu.require_support("triad", limit + 1)
+    with pytest.raises(RunSkipped, match=f"only {limit} of this device's {limit + 1} cores"):
+        cpu.require_support("gemm", limit + 1)
+
+
+def write_files(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{text}\n")
+
+
+def test_each_cache_that_the_cores_use_is_counted_once(tmp_path):
+    for core in range(6):
+        caches = [(1, "32K", core), (2, "1024K", core), (3, "32768K", f"chiplet {core // 2}")]
+        for index, (level, size, users) in enumerate(caches):
+            folder = tmp_path / f"sys/devices/system/cpu/cpu{core}/cache/index{index}"
+            write_files(folder, {"level": level, "size": size, "shared_cpu_list": users})
+    assert cpu.cache_bytes(tmp_path, [0, 1, 2]) == (3 + 2 * 32) * 2**20
+
+
+def test_caches_that_are_not_described_are_assumed_to_be_large(tmp_path):
+    assert cpu.cache_bytes(tmp_path, range(64)) == GIB
+
+
+@pytest.mark.parametrize(
+    ("files", "expected_gib"),
+    [
+        ({"proc/self/cgroup": "0::/job/step", "sys/fs/cgroup/job/step/memory.max": "max"}, 64),
+        (
+            {
+                "proc/self/cgroup": "0::/job/step",
+                "sys/fs/cgroup/job/memory.max": 4 * GIB,
+                "sys/fs/cgroup/job/memory.stat": f"anon {GIB}\nfile {2 * GIB}",
+            },
+            3,
+        ),
+        (
+            {
+                "proc/self/cgroup": "5:cpu:/\n4:memory:/job",
+                "sys/fs/cgroup/memory/job/memory.limit_in_bytes": 8 * GIB,
+                "sys/fs/cgroup/memory/job/memory.stat": f"rss 0\ntotal_rss {GIB}",
+            },
+            7,
+        ),
+    ],
+)
+def test_free_memory_respects_the_limit_of_the_job(tmp_path, files, expected_gib):
+    write_files(tmp_path, {"proc/meminfo": f"MemFree: 1 kB\nMemAvailable: {64 * 2**20} kB"} | files)
+    assert cpu.free_bytes(tmp_path) == expected_gib * GIB
+
+
+def start_maxflops(precision, cwd=None, **variables):
+    script = (
+        "from gpujobs.benchmarks import kernels; print(kernels.__file__);"
+        f"kernels.load('maxflops', 'cpu', '{precision}', 1, 1000).verify()"
+    )
+    environment = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"} | variables
+    return subprocess.Popen(
+        [sys.executable, "-c", script], cwd=cwd, env=environment, stdout=subprocess.PIPE, text=True
+    )
+
+
+def test_processes_that_compile_at_once_never_share_a_cache_index(tmp_path):
+    for _cold_then_warm in range(2):
+        children = [start_maxflops(p, NUMBA_CACHE_DIR=str(tmp_path)) for p in ("fp32", "fp64")]
+        for child in children:
+            child.communicate()
+        assert [child.returncode for child in children] == [0, 0]
+    assert len(list(tmp_path.rglob("*_maxflops_*.nbi"))) == 2
+    assert len(list(tmp_path.rglob("*.nbi"))) == len(list(tmp_path.rglob("*.nbc")))
+
+
+def test_kernels_compile_when_no_cache_can_be_written(tmp_path):
+    copy = tmp_path / "gpujobs"
+    leave_out = shutil.ignore_patterns("__pycache__", "conf", "launchers", "analysis")
+    shutil.copytree(Path(gpujobs.__file__).parent, copy, ignore=leave_out)
+    # A file in the folder's place stops root too, which permissions do not.
+    blocked = copy / "benchmarks/kernels/__pycache__"
+    blocked.touch()
+    child = start_maxflops("fp32", tmp_path, HOME=str(blocked), XDG_CACHE_HOME=str(blocked))
+    output, _ = child.communicate()
+    assert child.returncode == 0
+    assert output.startswith(str(copy))
+    assert not list(tmp_path.rglob("*.nbi"))
