@@ -1,0 +1,120 @@
+"""A campaign's tables."""
+
+import os
+import warnings
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from gpujobs.analysis.runs import run_table
+from gpujobs.analysis.shards import stack
+from gpujobs.analysis.summary import summary_table
+from gpujobs.analysis.totals import total_table
+from gpujobs.store.campaign import CampaignFolder
+from gpujobs.store.records import SENSORS, Status
+
+_SHARD = ["run_id", "attempt", "rank"]
+_DEVICE_COLUMNS = [
+    *("run_id", "host", "device", "device_name", "metric", "unit", "value", "seconds"),
+    *("energy_j", "energy_source", "mean_power_w", "enforced_limit_w", "value_per_watt", "work"),
+    *("counter_energy_j", "integrated_energy_j", "mean_clock_mhz", "max_temperature_c"),
+    *("throttle_reasons", "start_s", "rank", "backend", "primary", "higher_is_better"),
+    *("flags", "note"),
+]
+
+
+def load(path: str | os.PathLike[str]) -> "Campaign":
+    """Open a campaign folder, finished or not. Raises InputError if it is not one."""
+    return Campaign(CampaignFolder.open(Path(path).expanduser()))
+
+
+class Campaign:
+    """Made by `load`. Results are read once, so load it again to see runs that ended since."""
+
+    def __init__(self, folder: CampaignFolder) -> None:
+        self._folder = folder
+
+    def runs(self) -> pd.DataFrame:
+        """One row for each planned run."""
+        return self._labelled(self._runs)
+
+    def per_device(self) -> pd.DataFrame:
+        """One row for each ok run, device and metric."""
+        return self._labelled(self._with_run(self._devices[_DEVICE_COLUMNS]))
+
+    def summed(self) -> pd.DataFrame:
+        """One row for each ok run and metric."""
+        return self._labelled(self._with_run(self._totals))
+
+    def summary(self) -> pd.DataFrame:
+        """For each cell and metric, over its repeats: each device, then sum, mean and slowest."""
+        table = summary_table(self._with_run(self._devices), self._with_run(self._totals))
+        return self._labelled(table)
+
+    def telemetry(self) -> pd.DataFrame:
+        """One row for each sample of a finished run."""
+        samples = self._of_finished_runs(self._read("telemetry")["telemetry"])
+        return samples[["run_id", "host", "device", "time_s", *SENSORS]]
+
+    def profiles(self) -> pd.DataFrame:
+        """One row for each figure that a profiler gave about a run on a device."""
+        entries = self._of_finished_runs(self._read("profiles")["profiles"])
+        columns = ["run_id", "host", "device", "name", "unit", "value"]
+        return self._labelled(self._with_run(entries[columns]))
+
+    def _read(self, *tables: str) -> dict[str, pd.DataFrame]:
+        stacked = stack(self._folder.attempts(), *tables)
+        for problem in stacked.damaged:
+            warnings.warn(problem, stacklevel=1)
+        return stacked.frames
+
+    @cached_property
+    def _stored(self) -> dict[str, pd.DataFrame]:
+        return self._read("results", "metrics")
+
+    @cached_property
+    def _results(self) -> pd.DataFrame:
+        """Each rank's result in each run's latest finished attempt."""
+        results = self._stored["results"]
+        results = results[results["status"] != ""]  # a row that a kill left unwritten
+        is_latest = results["attempt"] == results.groupby("run_id")["attempt"].transform("max")
+        return results[is_latest].sort_values(["run_id", "rank"], ignore_index=True)
+
+    @cached_property
+    def _runs(self) -> pd.DataFrame:
+        return run_table(self._folder, self._results)
+
+    @cached_property
+    def _devices(self) -> pd.DataFrame:
+        metrics = self._stored["metrics"]
+        own_columns = metrics.columns.difference(self._results.columns)
+        ok = self._results[self._results["status"] == Status.OK]
+        devices = ok.merge(metrics.loc[metrics["metric"] != "", [*_SHARD, *own_columns]], on=_SHARD)
+        devices["mean_power_w"] = devices["energy_j"] / devices["seconds"]
+        per_watt = devices["value"] / devices["mean_power_w"]
+        devices["value_per_watt"] = per_watt.where(devices["summable"])
+        return devices
+
+    @cached_property
+    def _totals(self) -> pd.DataFrame:
+        ranks = {run.run_id: job.ranks for job in self._folder.plan.jobs for run in job.runs}
+        return total_table(self._devices, pd.Series(ranks))
+
+    def _of_finished_runs(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return self._results[_SHARD].merge(rows, on=_SHARD)
+
+    def _with_run(self, rows: pd.DataFrame) -> pd.DataFrame:
+        about = self._runs[["run_id", "repeat", "block", "attempt", "cell"]]
+        return rows.drop(columns="attempt", errors="ignore").merge(about, on="run_id")
+
+    def _labelled(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Put the cell's labels first. One whose name is taken, as `devices` is, gains _setting."""
+        labels = pd.DataFrame([cell.labels for cell in self._folder.plan.cells], dtype=object)
+        for key, column in labels.items():
+            is_whole = column.hasnans and pd.api.types.infer_dtype(column) == "integer"
+            labels[key] = column.astype("Int64") if is_whole else column.infer_objects()
+        labels = labels.rename(columns={name: f"{name}_setting" for name in rows.columns})
+        leading = ["run_id"] if "run_id" in rows else []
+        order = [*leading, *labels.columns, *rows.columns.drop(leading)]
+        return rows.join(labels, on="cell")[order].reset_index(drop=True)

@@ -1,0 +1,73 @@
+"""Add up the devices of each run, where that is honest."""
+
+import numpy as np
+import pandas as pd
+
+from gpujobs.store.records import NOTE_SEPARATOR
+
+MIN_OVERLAP = 0.9  # of every device's window
+
+
+def total_table(devices: pd.DataFrame, ranks: "pd.Series[int]") -> pd.DataFrame:
+    """One row for each run and metric. `ranks` gives the number planned for each run_id."""
+    grouped = devices.assign(end_s=devices["start_s"] + devices["seconds"]).groupby(
+        ["run_id", "metric"], sort=False
+    )
+    found = grouped.agg(
+        unit=("unit", "first"),
+        primary=("primary", "first"),
+        higher_is_better=("higher_is_better", "first"),
+        summable=("summable", "first"),
+        fixed_length=("fixed_length", "first"),
+        reported=("rank", "size"),
+        devices=("device", "nunique"),
+        sum=("value", "sum"),
+        mean=("value", "mean"),
+        min=("value", "min"),
+        max=("value", "max"),
+        work=("work", "sum"),
+        energy_j=("energy_j", "sum"),
+        total_power_w=("mean_power_w", "sum"),
+        metered=("energy_j", "count"),
+        last_start_s=("start_s", "max"),
+        first_end_s=("end_s", "min"),
+        longest_s=("seconds", "max"),
+    ).reset_index()
+
+    planned = found["run_id"].map(ranks)
+    is_missing = found["reported"] < planned
+    is_doubled = found["devices"] < found["reported"]
+    is_whole = ~is_missing & ~is_doubled
+    common_s = (found["first_end_s"] - found["last_start_s"]).clip(lower=0)
+    is_apart = common_s < MIN_OVERLAP * found["longest_s"]
+    is_summable = found["summable"].astype(bool)
+    is_fixed = found["fixed_length"].astype(bool)
+
+    counted = found["reported"].astype(str) + " of " + planned.astype(str)
+    apart = f"the devices ran together for under {MIN_OVERLAP:.0%} of the time"
+    found["note"] = _joined(
+        ("no sum: only " + counted + " ranks reported").where(is_missing, ""),
+        np.where(is_doubled, "no sum: two ranks reported the same device", ""),
+        np.where(~is_summable, "no sum: only rates add up across devices", ""),
+        np.where(is_summable & is_apart & is_fixed, f"no sum: {apart} (raise duration)", ""),
+        np.where(is_summable & is_apart & ~is_fixed, f"{apart}, so the sum may be too high", ""),
+    )
+    found["sum"] = found["sum"].where(is_whole & is_summable & ~(is_apart & is_fixed))
+    found["work"] = found["work"].where(is_whole)
+    for column in ("energy_j", "total_power_w"):
+        found[column] = found[column].where(is_whole & (found["metered"] == found["reported"]))
+    found["scope"] = "device"
+    found["value"] = found["sum"]
+    found["slowest"] = found["min"].where(found["higher_is_better"].astype(bool), found["max"])
+    found["value_per_watt"] = found["value"] / found["total_power_w"]
+    return found[
+        [
+            *("run_id", "metric", "unit", "scope", "value", "devices", "sum", "mean", "min", "max"),
+            *("slowest", "energy_j", "total_power_w", "value_per_watt", "work", "primary"),
+            *("higher_is_better", "note"),
+        ]
+    ]
+
+
+def _joined(*notes: "pd.Series[str] | np.ndarray") -> list[str]:
+    return [NOTE_SEPARATOR.join(filter(None, row)) for row in zip(*notes, strict=True)]

@@ -1,0 +1,4 @@
+# Dense matrix multiplication through the device's BLAS.
+_target_: gpujobs.benchmarks.builtin.Builtin
+kernel: gemm
+n: null  # a problem size that replaces the one of the size class

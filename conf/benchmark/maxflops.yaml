@@ -1,0 +1,4 @@
+# Peak arithmetic rate: chains of fused multiply-adds in registers.
+_target_: gpujobs.benchmarks.builtin.Builtin
+kernel: maxflops
+n: null  # a problem size that replaces the one of the size class

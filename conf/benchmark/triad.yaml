@@ -1,0 +1,4 @@
+# Memory bandwidth: a = b + s * c over arrays larger than any cache.
+_target_: gpujobs.benchmarks.builtin.Builtin
+kernel: triad
+n: null  # a problem size that replaces the one of the size class

@@ -1,0 +1,35 @@
+defaults:
+  - _self_
+  - benchmark: maxflops
+  - profiler: none
+  - launcher: local
+  - sweep: null
+
+power_limit: default  # or watts, or a percentage of the board's default limit, such as 70%
+clock: default        # or a locked core clock in MHz
+allow_raise: false    # whether a limit may go above the one that the GPU was found at
+
+nodes: 1
+devices: all          # per node; or a count, or a list of indices or UUIDs such as [0,2]
+backend: auto         # or cuda, cpu
+
+size: 1               # size class, 1-4
+precision: fp32       # or fp64
+duration: auto        # seconds that a built-in benchmark is measured for; 10 on a GPU, 1 on the CPU
+repeats: 3
+warmup: 1             # discarded runs of each cell
+seed: null            # of the order of runs within a block; null draws one, and records it
+
+telemetry:
+  interval: 0.1       # seconds
+  fields:
+    - power_w
+    - energy_counter_j
+    - utilization_pct
+    - clock_mhz
+    - memory_clock_mhz
+    - temperature_c
+    - memory_used_bytes
+    - throttle_reasons
+
+output: null          # the campaign folder; null makes a new one under campaigns/

@@ -1,0 +1,25 @@
+"""Print one of a campaign's tables."""
+
+from pathlib import Path
+
+from gpujobs.analysis import Campaign, load
+from gpujobs.cli.parser import Parser
+from gpujobs.cli.tables import FORMATS, print_table
+
+_TABLES = {
+    "runs": Campaign.runs,
+    "devices": Campaign.per_device,
+    "totals": Campaign.summed,
+    "telemetry": Campaign.telemetry,
+    "profiles": Campaign.profiles,
+}
+
+
+def run(arguments: list[str]) -> int:
+    parser = Parser("gpujobs export", __doc__)
+    parser.add_argument("campaign", type=Path, metavar="DIR")
+    parser.add_argument("--table", choices=_TABLES, default="devices", help="default: devices")
+    parser.add_argument("--format", choices=FORMATS, default="csv", help="default: csv")
+    options = parser.parse_args(arguments)
+    print_table(_TABLES[options.table](load(options.campaign)), options.format)
+    return 0

@@ -1,0 +1,44 @@
+"""Choose the command, and turn what goes wrong into a message and an exit status."""
+
+import difflib
+import importlib
+import os
+import signal
+import sys
+import warnings
+
+from gpujobs.errors import InputError
+
+COMMANDS = ("summary", "export")
+BAD_INPUT = 2
+
+
+def main() -> int:
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        status = _run(sys.argv[1:])
+        sys.stdout.flush()
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as after `| head`; Python would flush and complain again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return status
+
+
+def _run(arguments: list[str]) -> int:
+    first = arguments[0] if arguments else "sweep"
+    if first in COMMANDS:
+        command, arguments = first, arguments[1:]
+    elif first.isalpha() and first != "sweep":
+        close = difflib.get_close_matches(first.lower(), [*COMMANDS, "sweep"], n=1)
+        advice = f"Did you mean {close[0]}?" if close else "See --help."
+        raise InputError(f"{first} is neither a command nor a key=value override. {advice}")
+    else:
+        command = "sweep"
+    status: int = importlib.import_module(f"gpujobs.cli.{command}").run(arguments)
+    return status

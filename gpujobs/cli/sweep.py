@@ -1,0 +1,79 @@
+"""Run a campaign: one cell, or with -m a sweep. Overrides follow Hydra's grammar.
+
+  gpujobs -m sweep
+  gpujobs -m sweep launcher=slurm nodes=2 devices=4
+  gpujobs -m benchmark=gemm,triad power_limit=default,250,70%
+  gpujobs benchmark=maxflops devices=[0,1] precision=fp64
+
+commands:
+  gpujobs summary DIR   per-device and summed throughput of a campaign
+  gpujobs export DIR    one of its tables, as CSV or JSON
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import gpujobs
+from gpujobs.cli.parser import Parser
+
+_GROUPS = ("benchmark", "profiler", "launcher", "sweep")
+_INFO_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
+
+
+def run(arguments: list[str]) -> int:
+    parser = _parser()
+    options = parser.parse_intermixed_args(arguments)
+    if options.help:
+        print(parser.format_help(), _config_help(options.config_dir), sep="\n", end="")
+        return 0
+
+    from gpujobs.plan.compose import Sweep
+    from gpujobs.plan.hydra_loader import Loader
+
+    loader = Loader(options.config_dir, options.config_name)
+    sweep = Sweep(loader, options.overrides)
+    for notice in sweep.notices():
+        print(notice, file=sys.stderr)
+    if options.cfg or options.info:
+        from gpujobs.cli.show_config import show
+
+        show(loader, sweep, options)
+        return 0
+    if not options.multirun:
+        sweep.refuse_if_swept()
+
+    from gpujobs.cli.campaign import run_campaign
+    from gpujobs.plan.build import build_plan
+
+    return run_campaign(build_plan(sweep, arguments))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = Parser("gpujobs", __doc__, add_help=False)
+    add = parser.add_argument
+    add("overrides", nargs="*", metavar="key=value", help="`sweep` is short for sweep=default")
+    add("-m", "--multirun", action="store_true", help="run every combination of the listed values")
+    add("-r", "--run", action="store_false", dest="multirun", help="run one cell (the default)")
+    add("-cd", "--config-dir", type=Path, metavar="DIR", help="a folder of your own config files")
+    add("-cn", "--config-name", default="config", metavar="NAME", help="a primary config in DIR")
+    add("-c", "--cfg", choices=("job", "hydra", "all"), help="show the config, and run nothing")
+    add("--resolve", action="store_true", help="with --cfg: fill in interpolations")
+    add("-p", "--package", metavar="KEY", help="with --cfg: show only this part")
+    add("-i", "--info", nargs="?", const="all", choices=_INFO_TOPICS, help="Hydra's diagnostics")
+    add("--version", action="version", version=f"gpujobs {gpujobs.__version__}")
+    add("-h", "--help", action="store_true", help="show this help")
+    return parser
+
+
+def _config_help(config_dir: Path | None) -> str:
+    """Read from the files themselves, since loading Hydra takes ten times as long."""
+    built_in = Path(gpujobs.__file__).parent / "conf"
+    lines = ["config groups (group=option):"]
+    for group in _GROUPS:
+        folders = filter(None, (built_in, config_dir))
+        names = {path.stem for folder in folders for path in folder.glob(f"{group}/*.yaml")}
+        lines.append(f"  {group}: {', '.join(sorted(names))}")
+    _, keys = (built_in / "config.yaml").read_text().split("\n\n", 1)
+    lines += ["", "keys and their defaults (--cfg job also shows those of the chosen groups):"]
+    return "\n".join(lines + [f"  {line}" for line in keys.splitlines() if line]) + "\n"

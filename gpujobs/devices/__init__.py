@@ -1,0 +1,1 @@
+"""Devices: which they are, what their sensors read, and their limits."""

@@ -1,0 +1,84 @@
+"""What every kind of device provides."""
+
+import os
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+READ_ONLY_VARIABLE = "GPUJOBS_READ_ONLY"
+
+
+class DeviceError(Exception):
+    pass
+
+
+class Unavailable(DeviceError):
+    """This device, driver or user cannot read or set this."""
+
+
+class DeviceLost(DeviceError):
+    """The device has stopped answering."""
+
+
+@dataclass(frozen=True)
+class PowerRange:
+    min_w: float
+    max_w: float
+    default_w: float
+
+
+class Controls(Protocol):
+    """A device's settings. Each method may raise a DeviceError."""
+
+    def power_range(self) -> PowerRange: ...
+
+    def power_limit_w(self) -> float:
+        """The software setting."""
+
+    def enforced_limit_w(self) -> float:
+        """The lowest of the setting and any firmware or out-of-band limit."""
+
+    def set_power_limit(self, limit_w: float) -> None: ...
+
+    def clock_range_mhz(self) -> tuple[int, int]: ...
+
+    def lock_clock(self, clock_mhz: int) -> None: ...
+
+    def unlock_clock(self) -> None: ...
+
+
+class Device(Protocol):
+    uuid: str
+    name: str
+    backend: str
+
+    def bind(self) -> dict[str, str]:
+        """Tie this process's future children to the device; returns the variables they need."""
+
+    def read(self, sensor: str) -> float:
+        """One of SENSORS, in its unit. Raises a DeviceError rather than make a value up."""
+
+    def controls(self) -> Controls:
+        """Raises Unavailable if the device has no settings of its own."""
+
+    def context(self) -> dict[str, str]:
+        """Facts to keep with the results."""
+
+
+def is_read_only() -> bool:
+    # Anything but a plain "off" counts, so that a typo errs on the safe side.
+    return os.environ.get(READ_ONLY_VARIABLE, "").strip().lower() not in ("", "0", "false", "no")
+
+
+def host_name() -> str:
+    return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+
+
+def boot_id() -> str:
+    """Differs between machines, and on one machine after a reboot."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def describe(device: Device) -> str:
+    return f"{device.name} ({device.uuid}, {host_name()})"

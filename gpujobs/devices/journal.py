@@ -1,0 +1,128 @@
+"""A node-local record of what was changed on a device, written before the change is made.
+
+Restoring a device is replaying its entry. So the same code ends each run, and repairs what a killed
+job left behind.
+"""
+
+import fcntl
+import json
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpujobs.devices.base import Controls, Device, DeviceError, Unavailable, boot_id, describe
+from gpujobs.errors import RunFailed, RunSkipped
+from gpujobs.store.files import write_json
+
+FOLDER_VARIABLE = "GPUJOBS_JOURNAL_DIR"
+
+# NVML keeps milliwatts, but a board may round to the watt.
+LIMIT_TOLERANCE_W = 0.6
+
+
+class NotRestored(RunFailed):
+    """A device is left altered, and somebody has to be told."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    found_limit_w: float | None = None
+    set_limit_w: float | None = None
+    clock_locked: bool = False
+    boot_id: str = field(default_factory=boot_id)
+
+
+class Journal:
+    def __init__(self, folder: Path, device: Device) -> None:
+        self._path = folder / f"{device.uuid}.json"
+        self._device = device
+        self._written: Entry | None = None
+
+    def write(self, entry: Entry) -> None:
+        try:
+            write_json(self._path, entry)
+        except OSError as error:
+            raise Unavailable(f"cannot write {self._path}: {error.strerror}") from error
+        self._written = entry
+
+    def replay(self) -> None:
+        """Put back what the entry says was changed. It stays in the journal until that worked."""
+        if not (entry := self._written or self._left_behind()):
+            return
+        controls = self._device.controls()
+        failures = []
+        for undo, by_hand in (
+            (self._unlock_clock, "-rgc"),
+            (self._restore_limit, f"-pl {entry.found_limit_w or 0:g}"),
+        ):
+            try:
+                undo(controls, entry)
+            except DeviceError as error:
+                failures.append(f"{error}. Run `nvidia-smi -i {self._device.uuid} {by_hand}`")
+        if failures:
+            raise NotRestored(
+                f"{describe(self._device)} could not be put back as it was found: "
+                f"{'. '.join(failures)} as root"
+            )
+        self._path.unlink(missing_ok=True)
+        self._written = None
+
+    def _left_behind(self) -> Entry | None:
+        try:
+            entry = Entry(**json.loads(self._path.read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):
+            return None
+        return entry if entry.boot_id == boot_id() else None  # a reboot has undone it already
+
+    def _unlock_clock(self, controls: Controls, entry: Entry) -> None:
+        if entry.clock_locked:
+            controls.unlock_clock()
+
+    def _restore_limit(self, controls: Controls, entry: Entry) -> None:
+        if entry.found_limit_w is None or entry.set_limit_w is None:
+            return
+        now_w = controls.power_limit_w()
+        if now_w == entry.found_limit_w:
+            return
+        if not self._written and abs(now_w - entry.set_limit_w) > LIMIT_TOLERANCE_W:
+            return  # somebody has chosen a limit since that job was killed, and theirs stands
+        controls.set_power_limit(entry.found_limit_w)
+        if abs((now_w := controls.power_limit_w()) - entry.found_limit_w) > LIMIT_TOLERANCE_W:
+            raise Unavailable(f"its limit stays at {now_w:g} W")
+
+
+@contextmanager
+def open_journal(device: Device, *, to_change: bool) -> Iterator[Journal]:
+    """Hold a device's journal, so that no other job mistakes our limit for the one to restore."""
+    folder = _private_folder()
+    try:
+        lock = (folder / f"{device.uuid}.lock").open("a+")
+    except OSError as error:
+        raise Unavailable(f"cannot write in {folder}: {error.strerror}") from error
+    with lock:
+        try:
+            fcntl.flock(lock, (fcntl.LOCK_EX if to_change else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise RunSkipped(
+                f"another gpujobs job is measuring {describe(device)}. Run one at a time"
+            ) from None
+        except OSError as error:
+            raise Unavailable(f"cannot lock a file in {folder}: {error.strerror}") from error
+        yield Journal(folder, device)
+
+
+def _private_folder() -> Path:
+    # Not $TMPDIR, which Slurm sites make anew for each job.
+    folder = Path(os.environ.get(FOLDER_VARIABLE) or f"/tmp/gpujobs-{os.getuid()}")
+    advice = f"Set {FOLDER_VARIABLE} to a node-local folder of your own"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        info = folder.lstat()
+    except OSError as error:
+        raise Unavailable(f"cannot make the journal {folder}: {error.strerror}. {advice}") from None
+    if not stat.S_ISDIR(info.st_mode) or info.st_uid != os.getuid() or info.st_mode & 0o022:
+        raise Unavailable(f"other users could write to the journal {folder}. {advice}")
+    return folder

@@ -1,0 +1,159 @@
+"""Hold a device at a cell's power limit and clock, and then leave it as it was found."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+
+from gpujobs.devices.base import (
+    READ_ONLY_VARIABLE,
+    Device,
+    Unavailable,
+    describe,
+    is_read_only,
+)
+from gpujobs.devices.journal import LIMIT_TOLERANCE_W, Entry, Journal, open_journal
+from gpujobs.errors import RunFailed, RunSkipped
+from gpujobs.store.plan import DEFAULT, Cell
+
+# The driver moves a lock to the nearest clock that the board has, and those are 15 MHz apart.
+CLOCK_TOLERANCE_MHZ = 15
+SETTLE_S = 1.0
+
+
+class OutOfRange(RunSkipped):
+    pass
+
+
+def requested_limit_w(power_limit: str, device: Device) -> float | None:
+    if power_limit == DEFAULT:
+        return None
+    board = device.controls().power_range()
+    if power_limit.endswith("%"):
+        limit_w = round(board.default_w * float(power_limit[:-1]) / 100, 3)
+        asked = f"power_limit={power_limit} ({limit_w:g} W)"
+    else:
+        limit_w = float(power_limit)
+        asked = f"power_limit={power_limit} W"
+    if not board.min_w <= limit_w <= board.max_w:
+        least_pct = math.ceil(100 * board.min_w / board.default_w)
+        most_pct = math.floor(100 * board.max_w / board.default_w)
+        raise OutOfRange(
+            f"{asked} is {'below' if limit_w < board.min_w else 'above'} the {board.min_w:g}-"
+            f"{board.max_w:g} W range of {describe(device)}. Use a value in range, or a "
+            f"percentage from {least_pct}% to {most_pct}%"
+        )
+    return limit_w
+
+
+def requested_clock_mhz(clock: str, device: Device) -> int | None:
+    if clock == DEFAULT:
+        return None
+    least_mhz, most_mhz = device.controls().clock_range_mhz()
+    if not least_mhz <= int(clock) <= most_mhz:
+        raise OutOfRange(
+            f"clock={clock} MHz is outside the {least_mhz}-{most_mhz} MHz range of "
+            f"{describe(device)}. Use a value in range"
+        )
+    return int(clock)
+
+
+@contextmanager
+def limited(device: Device, cell: Cell) -> Iterator[float]:
+    """Apply the cell's settings, and yield the enforced limit in watts (NaN if it has none).
+
+    Raises RunSkipped if they cannot be applied, and RunFailed if they do not hold throughout.
+    """
+    to_change = (cell.power_limit, cell.clock) != (DEFAULT, DEFAULT)
+    with ExitStack() as held:
+        limit_w = clock_mhz = None
+        try:
+            device.controls()
+            if to_change and is_read_only():
+                raise Unavailable(f"{READ_ONLY_VARIABLE} forbids changing a device")
+            journal = held.enter_context(open_journal(device, to_change=to_change))
+        except Unavailable as reason:
+            if to_change:
+                raise RunSkipped(str(reason)) from None
+        else:
+            journal.replay()
+            held.callback(journal.replay)
+            limit_w, clock_mhz = _apply(device, cell, journal)
+
+        _read_back(lambda: _discrepancy(device, limit_w, clock_mhz), patience_s=SETTLE_S)
+        enforced_w = _enforced_limit_w(device)
+        yield enforced_w
+        if abs((now_w := _enforced_limit_w(device)) - enforced_w) > LIMIT_TOLERANCE_W:
+            raise RunFailed(
+                f"the enforced limit went from {enforced_w:g} W to {now_w:g} W during the run. "
+                "Something else is managing this GPU's power"
+            )
+        _read_back(lambda: _discrepancy(device, limit_w, clock_mhz), patience_s=0)
+
+
+def _apply(device: Device, cell: Cell, journal: Journal) -> tuple[float | None, int | None]:
+    controls = device.controls()
+    entry = Entry()
+    with _skipped_if_refused("set the power limit of", device):
+        if (limit_w := requested_limit_w(cell.power_limit, device)) is not None:
+            found_w = controls.power_limit_w()
+            if limit_w > found_w and not cell.allow_raise:
+                raise RunSkipped(
+                    f"{limit_w:g} W is above the {found_w:g} W that {describe(device)} was found "
+                    "at. Pass allow_raise=true if you may raise it"
+                )
+            if limit_w != found_w:
+                journal.write(entry := replace(entry, found_limit_w=found_w, set_limit_w=limit_w))
+                controls.set_power_limit(limit_w)
+    with _skipped_if_refused("lock the clock of", device):
+        if (clock_mhz := requested_clock_mhz(cell.clock, device)) is not None:
+            journal.write(replace(entry, clock_locked=True))
+            try:
+                controls.lock_clock(clock_mhz)
+            except Unavailable:
+                journal.write(entry)  # any lock on the device is somebody else's, and must stay
+                raise
+    return limit_w, clock_mhz
+
+
+@contextmanager
+def _skipped_if_refused(action: str, device: Device) -> Iterator[None]:
+    try:
+        yield
+    except Unavailable as reason:
+        advice = ". That needs root" if "permission" in str(reason).lower() else ""
+        raise RunSkipped(f"cannot {action} {describe(device)}: {reason}{advice}") from None
+
+
+def _read_back(discrepancy: Callable[[], str], patience_s: float) -> None:
+    deadline_s = time.monotonic() + patience_s
+    while problem := discrepancy():
+        if time.monotonic() >= deadline_s:
+            raise RunFailed(problem)
+        time.sleep(0.05)
+
+
+def _discrepancy(device: Device, limit_w: float | None, clock_mhz: int | None) -> str:
+    try:
+        if limit_w is not None:
+            enforced_w = device.controls().enforced_limit_w()
+            if abs(enforced_w - limit_w) > LIMIT_TOLERANCE_W:
+                return (
+                    f"the limit was set to {limit_w:g} W, but {enforced_w:g} W is enforced. "
+                    "Look for a firmware or BMC limit with `nvidia-smi -q -d POWER`"
+                )
+        # Idling or a power limit can hold the clock under a lock, so only excess is a fault.
+        if clock_mhz is not None:
+            now_mhz = device.read("clock_mhz")
+            if now_mhz > clock_mhz + CLOCK_TOLERANCE_MHZ:
+                return f"the clock was locked at {clock_mhz} MHz, but it reads {now_mhz:g} MHz"
+    except Unavailable as reason:
+        return f"the setting cannot be read back: {reason}"
+    return ""
+
+
+def _enforced_limit_w(device: Device) -> float:
+    with suppress(Unavailable):
+        return device.controls().enforced_limit_w()
+    return math.nan

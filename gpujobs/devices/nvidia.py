@@ -1,0 +1,232 @@
+"""NVIDIA GPUs, through NVML. Its milliwatts and millijoules do not leave this file."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import pynvml
+
+from gpujobs.devices.base import (
+    READ_ONLY_VARIABLE,
+    Controls,
+    Device,
+    DeviceError,
+    DeviceLost,
+    PowerRange,
+    Unavailable,
+    host_name,
+    is_read_only,
+)
+from gpujobs.errors import InputError
+
+_FIELD_POWER_INSTANT = 186
+_FIELD_UNION_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal")  # by valueType
+
+
+def _call(function: str, *arguments: Any) -> Any:
+    if not hasattr(pynvml, function):
+        raise Unavailable(f"this nvidia-ml-py has no {function}")
+    try:
+        return getattr(pynvml, function)(*arguments)
+    except pynvml.NVMLError as error:
+        kind = DeviceLost if error.value == pynvml.NVML_ERROR_GPU_IS_LOST else Unavailable
+        raise kind(str(error)) from None
+
+
+def _newest(functions: tuple[str, str], *arguments: Any) -> Any:
+    """NVML is retiring some calls, while older drivers lack their successors."""
+    try:
+        return _call(functions[0], *arguments)
+    except Unavailable:
+        return _call(functions[1], *arguments)
+
+
+def _power_w(handle: Any) -> float:
+    # The usual call gives a 1 s mean on recent boards, so it is only the fallback.
+    power_mw = None
+    with suppress(Unavailable):
+        (field,) = _call("nvmlDeviceGetFieldValues", handle, [_FIELD_POWER_INSTANT])
+        if field.nvmlReturn == pynvml.NVML_SUCCESS:
+            power_mw = getattr(field.value, _FIELD_UNION_MEMBERS[field.valueType])
+    power_mw = power_mw or _call("nvmlDeviceGetPowerUsage", handle)
+    if not power_mw:
+        raise Unavailable("the sensor read 0 W")
+    return float(power_mw) / 1e3
+
+
+_SENSORS: dict[str, Callable[[Any], float]] = {
+    "power_w": _power_w,
+    "energy_counter_j": lambda h: _call("nvmlDeviceGetTotalEnergyConsumption", h) / 1e3,
+    "utilization_pct": lambda h: _call("nvmlDeviceGetUtilizationRates", h).gpu,
+    "clock_mhz": lambda h: _call("nvmlDeviceGetClockInfo", h, pynvml.NVML_CLOCK_SM),
+    "memory_clock_mhz": lambda h: _call("nvmlDeviceGetClockInfo", h, pynvml.NVML_CLOCK_MEM),
+    "temperature_c": lambda h: _newest(
+        ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"), h, pynvml.NVML_TEMPERATURE_GPU
+    ),
+    "memory_used_bytes": lambda h: _call("nvmlDeviceGetMemoryInfo", h).used,
+    "throttle_reasons": lambda h: _newest(
+        ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"), h
+    ),
+}
+
+
+class NvidiaControls:
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+
+    def power_range(self) -> PowerRange:
+        min_mw, max_mw = _call("nvmlDeviceGetPowerManagementLimitConstraints", self._handle)
+        default_mw = _call("nvmlDeviceGetPowerManagementDefaultLimit", self._handle)
+        return PowerRange(min_mw / 1e3, max_mw / 1e3, default_mw / 1e3)
+
+    def power_limit_w(self) -> float:
+        return float(_call("nvmlDeviceGetPowerManagementLimit", self._handle)) / 1e3
+
+    def enforced_limit_w(self) -> float:
+        return float(_call("nvmlDeviceGetEnforcedPowerLimit", self._handle)) / 1e3
+
+    def set_power_limit(self, limit_w: float) -> None:
+        self._change("nvmlDeviceSetPowerManagementLimit", round(limit_w * 1e3))
+
+    def clock_range_mhz(self) -> tuple[int, int]:
+        memory_mhz = max(_call("nvmlDeviceGetSupportedMemoryClocks", self._handle), default=0)
+        clocks_mhz = _call("nvmlDeviceGetSupportedGraphicsClocks", self._handle, memory_mhz)
+        if not clocks_mhz:
+            raise Unavailable("the driver lists no clocks")
+        return min(clocks_mhz), max(clocks_mhz)
+
+    def lock_clock(self, clock_mhz: int) -> None:
+        self._change("nvmlDeviceSetGpuLockedClocks", clock_mhz, clock_mhz)
+
+    def unlock_clock(self) -> None:
+        self._change("nvmlDeviceResetGpuLockedClocks")
+
+    def _change(self, function: str, *arguments: int) -> None:
+        """The only path by which gpujobs alters an NVIDIA GPU."""
+        if is_read_only():
+            raise Unavailable(f"{READ_ONLY_VARIABLE} is set")
+        _call(function, self._handle, *arguments)
+
+
+class NvidiaGpu:
+    backend = "cuda"
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        self.uuid: str = _call("nvmlDeviceGetUUID", handle)
+        self.name: str = _call("nvmlDeviceGetName", handle)
+        self._in_mig_mode = False
+        with suppress(Unavailable):
+            self._in_mig_mode = bool(_call("nvmlDeviceGetMigMode", handle)[0])
+
+    def bind(self) -> dict[str, str]:
+        return {"CUDA_VISIBLE_DEVICES": self.uuid}
+
+    def read(self, sensor: str) -> float:
+        # In MIG mode a program gets one slice, while the power is that of all of them.
+        if self._in_mig_mode and sensor in ("power_w", "energy_counter_j"):
+            raise Unavailable("MIG mode is on, and a slice has no power sensor of its own")
+        return float(_SENSORS[sensor](self._handle))
+
+    def controls(self) -> Controls:
+        if self._in_mig_mode:
+            raise Unavailable("MIG mode is on, so a limit would also slow other users' slices")
+        return NvidiaControls(self._handle)
+
+    def context(self) -> dict[str, str]:
+        return _driver_context()
+
+
+class MigSlice:
+    """Part of a board. The board's sensors and settings are not the slice's to use."""
+
+    backend = "cuda"
+
+    def __init__(self, uuid: str) -> None:
+        self.uuid = uuid
+        self.name = "MIG slice"
+        with suppress(DeviceError):
+            self.name = _call("nvmlDeviceGetName", _call("nvmlDeviceGetHandleByUUID", uuid))
+
+    def bind(self) -> dict[str, str]:
+        return {"CUDA_VISIBLE_DEVICES": self.uuid}
+
+    def read(self, sensor: str) -> float:
+        raise Unavailable("a MIG slice has no sensors of its own")
+
+    def controls(self) -> Controls:
+        raise Unavailable("a MIG slice shares its board's limit and clock with other slices")
+
+    def context(self) -> dict[str, str]:
+        return _driver_context()
+
+
+def _driver_context() -> dict[str, str]:
+    with suppress(DeviceError):
+        return {"driver_version": _call("nvmlSystemGetDriverVersion")}
+    return {}
+
+
+def visible_gpus() -> list[Device | None]:
+    """The GPUs that CUDA would show this process, in its order. None stands for a lost one.
+
+    Raises Unavailable, with the reason, if there are none.
+    """
+    try:
+        pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError as error:
+        if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
+            raise Unavailable("no NVIDIA driver is installed") from None
+        raise InputError(
+            f"NVIDIA's library is installed on {host_name()} but did not start: {error}. "
+            "Check the driver with nvidia-smi, or pass backend=cpu to measure the CPU."
+        ) from None
+    if not count:
+        raise Unavailable("the NVIDIA driver lists no GPU")
+    boards = [_board(index) for index in range(count)]
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None:
+        return boards
+    if not (visible := _listed_gpus(listed, boards)):
+        raise Unavailable(f"CUDA_VISIBLE_DEVICES={listed!r} hides every GPU")
+    return visible
+
+
+def _board(index: int) -> Device | None:
+    try:
+        return NvidiaGpu(_call("nvmlDeviceGetHandleByIndex", index))
+    except DeviceError:
+        return None
+
+
+def _listed_gpus(listed: str, boards: list[Device | None]) -> list[Device | None]:
+    """NVML ignores CUDA_VISIBLE_DEVICES, so apply CUDA's rules: an invalid entry ends the list."""
+    visible: list[Device | None] = []
+    for entry in (entry.strip() for entry in listed.split(",")):
+        found: list[Device | None] = []
+        if entry.startswith("MIG-"):
+            found = [MigSlice(entry)]
+        elif entry.startswith("GPU-"):
+            found = [board for board in boards if board and board.uuid.startswith(entry)]
+            if not found and None in boards:
+                found = [None]  # a lost GPU cannot tell its UUID
+        elif entry.isdecimal():
+            found = boards[int(entry) : int(entry) + 1]
+        if len(found) != 1 or (found[0] and found[0] in visible):
+            break
+        visible += found
+    return visible
+
+
+def cuda_major_version() -> int:
+    """The newest CUDA, of 12 and 13, that the driver and every GPU here can run."""
+    with suppress(DeviceError):
+        indices = range(_call("nvmlDeviceGetCount"))
+        handles = [_call("nvmlDeviceGetHandleByIndex", index) for index in indices]
+        oldest = min(_call("nvmlDeviceGetCudaComputeCapability", handle) for handle in handles)
+        # CUDA 13 dropped the V100 and all before it.
+        if _call("nvmlSystemGetCudaDriverVersion") >= 13000 and oldest >= (7, 5):
+            return 13
+    return 12

@@ -1,0 +1,105 @@
+"""From `backend` and `devices` to the devices of one node."""
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from gpujobs.checks import shown
+from gpujobs.devices.base import Device, Unavailable, host_name
+from gpujobs.devices.cpu import CpuDevice, split_cores
+from gpujobs.devices.nvidia import visible_gpus
+from gpujobs.errors import InputError
+from gpujobs.store.plan import DeviceChoice, Placement
+
+DEFAULT_CPU_DEVICES = 2
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What this process can use."""
+
+    gpus: Sequence[Device | None]  # None stands for a lost GPU
+    cores: Collection[int]
+    no_gpu_because: str = ""  # set when backend=auto falls back to the CPU
+
+    @property
+    def uuids(self) -> list[str | None]:
+        return [gpu.uuid if gpu else None for gpu in self.gpus]
+
+
+def survey(backend: str) -> Survey:
+    cores = os.sched_getaffinity(0)
+    if backend == "cpu":
+        return Survey([], cores)
+    try:
+        return Survey(visible_gpus(), cores)
+    except Unavailable as reason:
+        if backend == "auto":
+            return Survey([], cores, str(reason))
+        raise InputError(
+            f"backend={backend} needs a GPU, and {host_name()} has none: {reason}. "
+            "Run on a GPU node, or pass backend=cpu."
+        ) from None
+
+
+def local_devices(placement: Placement) -> list[Device]:
+    """The devices that a job with this placement would use on this machine."""
+    found = survey(placement.backend)
+    if not found.gpus:
+        return list(choose_cpus(placement.devices, found.cores))
+    by_uuid = {gpu.uuid: gpu for gpu in found.gpus if gpu}
+    return [by_uuid[uuid] for uuid in choose_gpus(placement.devices, found.uuids)]
+
+
+def choose_gpus(choice: DeviceChoice, visible: Sequence[str | None]) -> list[str]:
+    """The UUIDs that `choice` picks from the `visible` ones."""
+    asked = f"devices={shown(choice)}"
+    if isinstance(choice, tuple):
+        indices = [_index_of(entry, visible, asked) for entry in choice]
+    else:
+        indices = list(range(len(visible) if choice == "all" else choice))
+    if max(indices) >= len(visible):
+        raise InputError(
+            f"{asked} asks for more than the {len(visible)} GPU(s) visible on {host_name()}. "
+            f"Use a count up to {len(visible)}, or a list of indices up to {len(visible) - 1}."
+        )
+    if len(set(indices)) < len(indices):
+        raise InputError(f"{asked} names one GPU twice. List each GPU once.")
+    chosen = [uuid for index in indices if (uuid := visible[index])]
+    if len(chosen) < len(indices):
+        lost = [index for index in indices if not visible[index]]
+        working = [index for index in indices if visible[index]]
+        raise InputError(
+            f"GPU {lost[0]} on {host_name()} is lost or does not answer. Check it with nvidia-smi"
+            + (f", or leave it out with devices={shown(working)}." if working else ".")
+        )
+    return chosen
+
+
+def _index_of(entry: int | str, visible: Sequence[str | None], asked: str) -> int:
+    if isinstance(entry, int):
+        return entry
+    matches = [index for index, uuid in enumerate(visible) if uuid and uuid.startswith(entry)]
+    if len(matches) != 1:
+        raise InputError(
+            f"{asked}: {entry} matches {len(matches)} of the GPUs visible on {host_name()}. "
+            f"Choose from: {', '.join(filter(None, visible))}."
+        )
+    return matches[0]
+
+
+def choose_cpus(choice: DeviceChoice, cores: Collection[int]) -> list[CpuDevice]:
+    default_count = min(DEFAULT_CPU_DEVICES, len(cores))
+    if isinstance(choice, tuple):
+        indices = [entry for entry in choice if isinstance(entry, int)]
+        if len(indices) < len(choice):
+            raise InputError(
+                f"devices={shown(choice)} names GPUs, but the devices on {host_name()} are CPU "
+                "cores. Use a count or indices, or run where those GPUs are."
+            )
+        count = max(default_count, max(indices) + 1)
+    else:
+        count = default_count if choice == "all" else choice
+        indices = list(range(count))
+    groups = split_cores(cores, count)
+    return [CpuDevice(index, groups[index]) for index in indices]

@@ -1,0 +1,151 @@
+"""Check one cell's resolved config, and freeze it."""
+
+import inspect
+import json
+import re
+from typing import Any
+
+from gpujobs import checks, components
+from gpujobs.errors import InputError
+from gpujobs.plan.axes import MAX_RUNS
+from gpujobs.plan.compose import CellConfig
+from gpujobs.store.plan import DEFAULT, Cell, Component, DeviceChoice, Placement, Sampling
+from gpujobs.store.records import SENSORS
+
+MAX_NODES = 100_000
+MAX_DEVICES_PER_NODE = 256
+MIN_SAMPLING_INTERVAL_S = 0.005
+_KEYS = (
+    *("benchmark", "profiler", "launcher", "power_limit", "clock", "allow_raise"),
+    *("nodes", "devices", "backend", "size", "precision", "duration", "repeats", "warmup"),
+    *("seed", "telemetry", "output"),
+)
+
+
+def checked_cell(source: CellConfig) -> Cell:
+    config = source.config
+    _check_keys("", config, _KEYS, required=_KEYS, variables=source.variables)
+    benchmark, profiler = component("benchmark", source), component("profiler", source)
+    power_limit, clock = _power_limit(config["power_limit"]), _clock(config["clock"])
+    built = components.build(benchmark)
+    components.build(profiler)
+
+    labels = {
+        "benchmark": benchmark.name,
+        "profiler": profiler.name,
+        "power_limit": power_limit,
+        "clock": clock,
+    }
+    others = {key: config[key] for key in built.labelled_by} | source.swept
+    cell = Cell(
+        benchmark,
+        profiler,
+        Placement(
+            checks.whole_number("nodes", config["nodes"], 1, MAX_NODES),
+            _devices(config["devices"]),
+            checks.one_of("backend", config["backend"], ("auto", "cuda", "cpu")),
+        ),
+        power_limit,
+        clock,
+        allow_raise=checks.switch("allow_raise", config["allow_raise"]),
+        size=checks.whole_number("size", config["size"], 1, 4),
+        precision=checks.text("precision", config["precision"]),
+        duration_s=_duration_s(config["duration"]),
+        repeats=checks.whole_number("repeats", config["repeats"], 1, MAX_RUNS),
+        warmup=checks.whole_number("warmup", config["warmup"], 0, 1000),
+        sampling=_sampling(config["telemetry"]),
+        labels=labels | {key: _label(value) for key, value in others.items() if key not in labels},
+        config=json.loads(json.dumps(config, default=str), parse_constant=str),
+    )
+    built.check(cell)
+    return cell
+
+
+def component(group: str, source: CellConfig) -> Component:
+    options = checks.mapping(group, source.config.get(group))
+    name = source.choices.get(group)
+    if not name or not isinstance(target := options.pop("_target_", None), str):
+        example = {"benchmark": "command", "profiler": "rusage", "launcher": "slurm"}[group]
+        raise InputError(
+            f"{group}={checks.shown(name)} does not say what kind of {group} it is. "
+            f"Start its file with a line such as `defaults: [{example}]`."
+        )
+    parameters = components.signature(target).parameters.values()
+    if not any(p.kind is inspect.Parameter.VAR_KEYWORD for p in parameters):
+        accepted = tuple(p.name for p in parameters)
+        required = tuple(p.name for p in parameters if p.default is inspect.Parameter.empty)
+        _check_keys(f"{group}.", options, accepted, required, source.variables)
+        options = {key: value for key, value in options.items() if key in accepted}
+    return Component(name, target, options)
+
+
+def _check_keys(
+    prefix: str,
+    given: dict[str, Any],
+    accepted: tuple[str, ...],
+    required: tuple[str, ...],
+    variables: frozenset[str],
+) -> None:
+    checks.known_keys(prefix, (str(key) for key in given if key not in variables), accepted)
+    for key in required:
+        if given.get(key, "???") == "???":
+            raise InputError(f"{prefix}{key} is not set. Give it a value: ++{prefix}{key}=...")
+
+
+def _power_limit(value: Any) -> str:
+    if value == DEFAULT:
+        return DEFAULT
+    found = re.fullmatch(r"(\d{1,6}(?:\.\d*)?) *(%|W?)", checks.shown(value), re.IGNORECASE)
+    if not found or not float(found[1]):
+        advice = "Use default, watts such as 250, or a percentage of the default such as 70%."
+        raise checks.invalid("power_limit", value, advice)
+    return f"{float(found[1]):g}{'%' if found[2] == '%' else ''}"
+
+
+def _clock(value: Any) -> str:
+    if value == DEFAULT:
+        return DEFAULT
+    if not (found := re.fullmatch(r"([1-9]\d{0,4})(\.0)? *(MHz)?", checks.shown(value), re.I)):
+        raise checks.invalid("clock", value, "Use default, or a core clock in MHz such as 1200.")
+    return found[1]
+
+
+def _devices(value: Any) -> DeviceChoice:
+    if value == "all":
+        return "all"
+    if type(value) is int and 1 <= value <= MAX_DEVICES_PER_NODE:
+        return value
+    entries = value if isinstance(value, list) else [value] if isinstance(value, str) else []
+    if not entries or not all(map(_names_a_device, entries)):
+        advice = (
+            f"Use all, a count from 1 to {MAX_DEVICES_PER_NODE}, or a list of indices or UUIDs: "
+            "devices=[0] is the first device."
+        )
+        raise checks.invalid("devices", value, advice)
+    if len(set(entries)) < len(entries):
+        raise checks.invalid("devices", value, "List each device once.")
+    return tuple(entries)
+
+
+def _names_a_device(entry: Any) -> bool:
+    if isinstance(entry, str):
+        return entry.startswith(("GPU-", "MIG-"))
+    return type(entry) is int and 0 <= entry < MAX_DEVICES_PER_NODE
+
+
+def _duration_s(value: Any) -> float | None:
+    return None if value == "auto" else checks.seconds("duration", value)
+
+
+def _sampling(value: Any) -> Sampling:
+    given = checks.mapping("telemetry", value, ("interval", "fields"))
+    fields = checks.texts("telemetry.fields", given.get("fields"))
+    chosen = {checks.one_of("telemetry.fields", field, SENSORS) for field in fields}
+    return Sampling(
+        checks.seconds("telemetry.interval", given.get("interval"), MIN_SAMPLING_INTERVAL_S),
+        tuple(sensor for sensor in SENSORS if sensor in chosen),
+    )
+
+
+def _label(value: Any) -> Any:
+    return checks.shown(value) if isinstance(value, list | dict) else value

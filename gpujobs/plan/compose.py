@@ -1,0 +1,201 @@
+"""Expand axes into one resolved config for each cell.
+
+Hydra takes over 100 ms to compose, so it runs once for each choice of files. The other axes are
+set on the result as plain data.
+"""
+
+import copy
+import json
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Any, cast
+
+from omegaconf import OmegaConf
+
+from gpujobs import checks
+from gpujobs.errors import InputError, suggest
+from gpujobs.plan import axes as axes_of
+from gpujobs.plan.axes import MAX_RUNS, Axis
+from gpujobs.plan.hydra_loader import Composed, Loader, explained
+
+# A key under one of these applies to the benchmarks or profilers that have it.
+_PER_FILE = ("benchmark", "profiler")
+
+
+@dataclass(frozen=True)
+class CellConfig:
+    config: dict[str, Any]
+    choices: dict[str, str | None]
+    swept: dict[str, Any]  # None where the cell's benchmark has no such key
+    variables: frozenset[str]  # names that are there for ${...} to refer to, or were added with +
+
+
+class Sweep:
+    def __init__(self, loader: Loader, arguments: Sequence[str]) -> None:
+        self._loader = loader
+        self._compositions: dict[tuple[str, ...], Composed] = {}
+        typed = axes_of.from_command_line(loader, arguments)
+        first = self._compose([_selection(a, a.values[0]) for a in typed if self._is_file(a)])
+        self.name = first.choices.get("sweep")
+        by_key = {axis.key: axis for axis in axes_of.from_sweep_file(loader, first)}
+        # Command-line axes replace those of the file, in the file's order.
+        self.axes = list((by_key | {axis.key: axis for axis in typed}).values())
+        self._typed = typed
+        self._file_axes = [axis for axis in self.axes if self._is_file(axis)]
+        self._value_axes = [axis for axis in self.axes if axis not in self._file_axes]
+        if (cells := self.cell_count) > MAX_RUNS:
+            raise InputError(
+                f"The sweep has {cells:,} cells, and a campaign holds at most {MAX_RUNS:,} runs. "
+                "Split it into several."
+            )
+
+    @property
+    def cell_count(self) -> int:
+        return math.prod(len(axis.values) for axis in self.axes)
+
+    @property
+    def first_selections(self) -> list[str]:
+        return [_selection(axis, axis.values[0]) for axis in self._file_axes]
+
+    def refuse_if_swept(self) -> None:
+        for axis in self.axes:
+            if axis.is_swept and axis in self._typed:
+                raise InputError(
+                    f"{axis} is a sweep: add -m to run it. {axes_of.brackets_advice(axis)}"
+                    if axis.key in ("devices", "benchmark.command", "telemetry.fields")
+                    else f"{axis} is a sweep: add -m to run it."
+                )
+        if self.cell_count > 1:
+            raise InputError(f"sweep={self.name} has {self.cell_count} cells: add -m to run them.")
+
+    def notices(self) -> list[str]:
+        chosen = {
+            f"{group}/{option}"
+            for _, composed in self._composed
+            for group, option in composed.choices.items()
+        }
+        replacements = map(self._loader.replaces_built_in, sorted(chosen))
+        return [f"Using {path} in place of the built-in one." for path in replacements if path]
+
+    def cells(self, *, resolve: bool = True) -> Iterator[CellConfig]:
+        owned = {axis.key for axis in self._value_axes if self._has_an_owner(axis)}
+        added = {axis.key.rpartition(".")[2] for axis in self._value_axes if "+" in axis.prefix}
+        for files, composed in self._composed:
+            applicable = [
+                axis
+                for axis in self._value_axes
+                if axis.key not in owned or _has(composed.config, axis)
+            ]
+            for values in product(*(axis.values for axis in applicable)):
+                config = copy.deepcopy(composed.config)
+                config.pop("sweep", None)
+                for axis, value in zip(applicable, values, strict=True):
+                    _apply(config, axis, copy.deepcopy(value))
+                chosen = files | {a.key: v for a, v in zip(applicable, values, strict=True)}
+                swept = {axis.key: chosen.get(axis.key) for axis in self.axes if axis.is_swept}
+                references = re.findall(r"\$\{([^}]*)", json.dumps(config, default=str))
+                variables = frozenset(re.findall(r"[\w-]+", " ".join(references))) | added
+                if references and resolve:
+                    config = _resolved(config)
+                yield CellConfig(config, composed.choices, swept, variables)
+
+    @cached_property
+    def _composed(self) -> list[tuple[dict[str, Any], Composed]]:
+        keys = [axis.key for axis in self._file_axes]
+        return [
+            (
+                dict(zip(keys, options, strict=True)),
+                self._compose(list(map(_selection, self._file_axes, options))),
+            )
+            for options in product(*(axis.values for axis in self._file_axes))
+        ]
+
+    def _compose(self, selections: Sequence[str]) -> Composed:
+        if (key := tuple(selections)) not in self._compositions:
+            self._compositions[key] = self._loader.compose(selections)
+        return self._compositions[key]
+
+    def _is_file(self, axis: Axis) -> bool:
+        """Whether the axis chooses files, which only Hydra can act on."""
+        if axis.key == "hydra.searchpath":
+            return True
+        is_group = "." not in axis.key and self._loader.is_group(axis.key.partition("@")[0])
+        return is_group and not isinstance(axis.values[0], dict)
+
+    def _has_an_owner(self, axis: Axis) -> bool:
+        """If no benchmark has the key, it is tried on all of them, which adds it or fails."""
+        per_file = axis.key.partition(".")[0] in _PER_FILE and "." in axis.key
+        if not per_file:
+            return False
+        if any(_has(composed.config, axis) for _, composed in self._composed):
+            return True
+        if "+" not in axis.prefix:
+            group, name = axis.key.split(".")[:2]
+            keys = {key for _, composed in self._composed for key in composed.config.get(group, ())}
+            raise InputError(
+                f"No {group} in this campaign has the key {group}.{name}. "
+                + suggest(name, keys - {"_target_"})
+            )
+        return False
+
+
+def _selection(axis: Axis, option: Any) -> str:
+    if axis.prefix == "~" and option is None:
+        return f"~{axis.key}"
+    if not isinstance(option, str):
+        return f"{axis.prefix}{axis.key}={checks.shown(option)}"
+    return f"{axis.prefix}{axis.key}={json.dumps(option, ensure_ascii=False)}"
+
+
+def _has(config: dict[str, Any], axis: Axis) -> bool:
+    group, name = axis.key.split(".")[:2]
+    return name in config.get(group, ())
+
+
+def _apply(config: dict[str, Any], axis: Axis, value: Any) -> None:
+    """Set one key as Hydra would: only + adds a key, ~ removes one, and mappings merge."""
+    node: Any = config
+    names = axis.key.split(".")
+    for depth, name in enumerate(names):
+        path = ".".join(names[: depth + 1])
+        key: str | int = name
+        if isinstance(node, list) and name.isdecimal() and int(name) < len(node):
+            key = int(name)
+        elif not isinstance(node, dict):
+            raise InputError(f"There is no key {path}: {path.rpartition('.')[0]} is one value.")
+        elif name not in node:
+            if "+" not in axis.prefix:
+                raise InputError(_unknown_key(path, node, axis))
+            node[name] = None if path == axis.key else {}
+        if path != axis.key:
+            node = node[key]
+
+    if axis.prefix == "~":
+        del node[key]
+    elif isinstance(value, dict) and isinstance(node[key], dict):
+        with explained():
+            node[key] = OmegaConf.to_container(OmegaConf.merge(node[key], value))
+    elif axis.prefix == "+" and node[key] is not None and not isinstance(value, list):
+        raise InputError(f"{axis.key} is a key already. Leave out the +.")
+    else:
+        node[key] = value
+
+
+def _unknown_key(path: str, siblings: dict[str, Any], axis: Axis) -> str:
+    parent, _, name = path.rpartition(".")
+    if not siblings:
+        return f"There is no key {path} yet. To add it, write +{axis.key}=..."
+    keys = {*siblings, *(() if parent else ("sweep",))} - {"_target_"}
+    advice = suggest(name, keys)
+    if parent == "launcher" and not advice.startswith("Did"):
+        advice += " Slurm's keys come with launcher=slurm."
+    return f"There is no key {path}. {advice}"
+
+
+def _resolved(config: dict[str, Any]) -> dict[str, Any]:
+    with explained():
+        return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.create(config), resolve=True))

@@ -1,0 +1,1 @@
+"""Tools that wrap a run's program, and what is read from their output."""

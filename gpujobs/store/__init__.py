@@ -1,0 +1,3 @@
+"""The one owner of a campaign's paths and file formats, which docs/campaign-format.md describes."""
+
+FORMAT_VERSION = 1

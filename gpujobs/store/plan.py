@@ -1,0 +1,152 @@
+"""The plan: what a campaign will run, as frozen records that are stored as plain JSON."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, Literal, Self
+
+DEFAULT = "default"
+
+DeviceChoice = Literal["all"] | int | tuple[int | str, ...]
+Label = str | int | float | bool | None
+
+
+def cell_name(labels: Mapping[str, Label]) -> str:
+    return " ".join(
+        str(value) if key == "benchmark" else f"{key}={value}"
+        for key, value in labels.items()
+        if value is not None and (key, value) != ("clock", DEFAULT)
+    )
+
+
+@dataclass(frozen=True)
+class Component:
+    """A benchmark, profiler or launcher: its name, its class, and the class's arguments."""
+
+    name: str
+    target: str
+    options: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    interval_s: float
+    sensors: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a cell asks to run. Cells with equal placements can share a job."""
+
+    nodes: int
+    devices: DeviceChoice
+    backend: str
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        devices = data["devices"]
+        devices = tuple(devices) if isinstance(devices, list) else devices
+        return cls(data["nodes"], devices, data["backend"])
+
+
+@dataclass(frozen=True)
+class Cell:
+    benchmark: Component
+    profiler: Component
+    placement: Placement
+    power_limit: str  # "default", watts as in "250", or "70%"
+    clock: str  # "default", or MHz as in "1200"
+    allow_raise: bool
+    size: int
+    precision: str
+    duration_s: float | None  # None lets the benchmark choose for the back end
+    repeats: int
+    warmup: int
+    sampling: Sampling
+    labels: Mapping[str, Label]  # the columns that tell this cell from the others
+    config: Mapping[str, Any]  # the resolved config, kept as a record and never acted on
+
+    def __str__(self) -> str:
+        return cell_name(self.labels)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        sampling = data["sampling"]
+        nested: dict[str, Any] = {
+            "benchmark": Component(**data["benchmark"]),
+            "profiler": Component(**data["profiler"]),
+            "placement": Placement.from_json(data["placement"]),
+            "sampling": Sampling(sampling["interval_s"], tuple(sampling["sensors"])),
+        }
+        return cls(**data | nested)
+
+
+@dataclass(frozen=True)
+class Run:
+    run_id: int
+    cell: int  # an index into Plan.cells
+    repeat: int
+    block: int
+
+
+@dataclass(frozen=True)
+class Job:
+    index: int
+    placement: Placement
+    devices_per_node: int
+    runs: tuple[Run, ...]  # in the order they are run
+
+    @property
+    def ranks(self) -> int:
+        return self.placement.nodes * self.devices_per_node
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        nested: dict[str, Any] = {
+            "placement": Placement.from_json(data["placement"]),
+            "runs": tuple(Run(**run) for run in data["runs"]),
+        }
+        return cls(**data | nested)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One turn of a job's loop: a run, or a discarded warm-up for it."""
+
+    run: Run
+    is_warmup: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    gpujobs_version: str
+    created: str
+    arguments: tuple[str, ...]
+    working_dir: str
+    read_only: bool
+    seed: int
+    launcher: Component
+    cells: tuple[Cell, ...]
+    jobs: tuple[Job, ...]
+
+    def steps(self, job: Job) -> Iterator[Step]:
+        """A job's runs in order, with each cell's warm-ups ahead of its first block."""
+        warm: set[int] = set()
+        for _, members in groupby(job.runs, key=lambda run: run.block):
+            block = list(members)
+            for run in block:
+                if run.cell not in warm:
+                    warm.add(run.cell)
+                    yield from [Step(run, is_warmup=True)] * self.cells[run.cell].warmup
+            for run in block:
+                yield Step(run, is_warmup=False)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        nested: dict[str, Any] = {
+            "arguments": tuple(data["arguments"]),
+            "launcher": Component(**data["launcher"]),
+            "cells": tuple(map(Cell.from_json, data["cells"])),
+            "jobs": tuple(map(Job.from_json, data["jobs"])),
+        }
+        return cls(**data | nested)

@@ -1,0 +1,94 @@
+"""What one rank records about one run. Each field is a column in its shard."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from math import nan
+
+# The telemetry columns, with their units.
+SENSORS = {
+    "power_w": "W",
+    "energy_counter_j": "J",
+    "utilization_pct": "%",
+    "clock_mhz": "MHz",
+    "memory_clock_mhz": "MHz",
+    "temperature_c": "degC",
+    "memory_used_bytes": "B",
+    "throttle_reasons": "bit mask",
+}
+
+Sample = tuple[float, ...]  # time_s, then each of SENSORS in order
+
+
+class Status(StrEnum):
+    OK = "ok"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    INTERRUPTED = "interrupted"
+    RUNNING = "running"
+    PENDING = "pending"
+
+
+class Flag(StrEnum):
+    """Why a figure deserves caution."""
+
+    SHARED_CORES = "shared_cores"
+    NO_SENSOR = "no_sensor"
+    SHORT_WINDOW = "short_window"
+    SLOW_SENSOR = "slow_sensor"
+    COUNTER_FAULT = "counter_fault"
+    ENERGY_MISMATCH = "energy_mismatch"
+    THROTTLED = "throttled"
+
+
+Cautions = dict[Flag, str]  # each flag with what was seen, in words
+NOTE_SEPARATOR = "; "
+
+
+@dataclass(frozen=True)
+class Metric:
+    metric: str
+    unit: str
+    value: float
+    summable: bool
+    higher_is_better: bool
+    primary: bool
+
+
+@dataclass(frozen=True)
+class ProfileEntry:
+    name: str
+    unit: str
+    value: float
+
+
+@dataclass(frozen=True)
+class Result:
+    """`status` and `reason` are those that all ranks agreed on. The rest is this rank's own."""
+
+    status: str
+    reason: str = ""
+    start_s: float = nan  # from the run's barrier
+    seconds: float = nan
+    fixed_length: bool = False  # whether gpujobs, not the program, set the window's length
+    work: float = nan
+    energy_j: float = nan
+    energy_source: str = ""
+    counter_energy_j: float = nan
+    integrated_energy_j: float = nan
+    enforced_limit_w: float = nan
+    mean_clock_mhz: float = nan
+    max_temperature_c: float = nan
+    throttle_reasons: float = nan
+    flags: str = ""
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class ShardHeader:
+    job: int
+    attempt: int
+    rank: int
+    host: str
+    device: str
+    device_name: str
+    backend: str

@@ -1,0 +1,130 @@
+"""The HDF5 file that one rank writes in one attempt of a job.
+
+The library's default file version, no compression and a flush after each batch are what keep a
+shard readable after SIGKILL. Locks are off because NFS refuses them and they shut out live readers.
+"""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, astuple, fields
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from gpujobs.store import FORMAT_VERSION
+from gpujobs.store.plan import Cell, Run
+from gpujobs.store.records import SENSORS, Metric, ProfileEntry, Result, Sample, ShardHeader
+
+_TEXT = h5py.string_dtype()
+_RUN_ID = ("run_id", "i8")
+_COLUMN_TYPES: dict[Any, Any] = {str: _TEXT, float: "f8", bool: "?"}
+
+
+def _row_type(record: Any) -> np.dtype[np.void]:
+    return np.dtype([_RUN_ID, *((f.name, _COLUMN_TYPES[f.type]) for f in fields(record))])
+
+
+TABLES = {
+    "results": _row_type(Result),
+    "metrics": _row_type(Metric),
+    "profiles": _row_type(ProfileEntry),
+    "telemetry": np.dtype([_RUN_ID, *((name, "f8") for name in ("time_s", *SENSORS))]),
+    "configs": np.dtype([("cell", "i8"), ("json", _TEXT)]),
+}
+
+_UNITS = SENSORS | {
+    **dict.fromkeys(("time_s", "start_s", "seconds"), "s"),
+    **dict.fromkeys(("energy_j", "counter_energy_j", "integrated_energy_j"), "J"),
+    "enforced_limit_w": "W",
+    "mean_clock_mhz": "MHz",
+    "max_temperature_c": "degC",
+}
+
+# What h5py raises for a damaged file depends on which structure is damaged.
+_DAMAGE = (OSError, KeyError, RuntimeError, ValueError, TypeError)
+
+
+class ShardWriter:
+    def __init__(self, path: Path, header: ShardHeader, context: Mapping[str, Any]) -> None:
+        # It gets its name once it is whole, so that no reader meets a half-made shard.
+        draft = path.with_suffix(".new")
+        self._file = h5py.File(draft, "x", locking=False)
+        self._file.attrs.update(
+            format_version=FORMAT_VERSION, context=json.dumps(context), **asdict(header)
+        )
+        self._tables = {name: self._create(name, row) for name, row in TABLES.items()}
+        self._cells_stored: set[int] = set()
+        self._file.flush()
+        if path.exists():
+            raise FileExistsError(f"{path} holds an earlier attempt, and is never overwritten")
+        draft.rename(path)
+
+    def add_samples(self, run: Run, samples: Sequence[Sample]) -> None:
+        self._append("telemetry", [(run.run_id, *sample) for sample in samples])
+        self._file.flush()
+
+    def add_result(
+        self,
+        run: Run,
+        cell: Cell,
+        result: Result,
+        metrics: Sequence[Metric] = (),
+        profile: Sequence[ProfileEntry] = (),
+    ) -> None:
+        if run.cell not in self._cells_stored:
+            self._cells_stored.add(run.cell)
+            self._append("configs", [(run.cell, json.dumps(cell.config))])
+        self._append("metrics", [(run.run_id, *astuple(metric)) for metric in metrics])
+        self._append("profiles", [(run.run_id, *astuple(entry)) for entry in profile])
+        self._file.flush()
+        # The result goes last: its presence says that the rest of the run is in the file.
+        self._append("results", [(run.run_id, *astuple(result))])
+        self._file.flush()
+        os.fsync(self._file.id.get_vfd_handle())
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _create(self, name: str, row: np.dtype[np.void]) -> Any:
+        chunk_rows = 256 if name == "telemetry" else 32
+        table = self._file.create_dataset(name, (0,), row, maxshape=(None,), chunks=(chunk_rows,))
+        for column in row.names or ():
+            if column in _UNITS:
+                table.attrs[f"{column}_unit"] = _UNITS[column]
+        return table
+
+    def _append(self, name: str, rows: list[tuple[Any, ...]]) -> None:
+        if rows:
+            table = self._tables[name]
+            start = len(table)
+            table.resize((start + len(rows),))
+            table[start:] = np.array([tuple(map(_storable, row)) for row in rows], TABLES[name])
+
+
+def _storable(value: Any) -> Any:
+    """HDF5 text is UTF-8 without NULs, which a program's output or a file name need not be."""
+    if isinstance(value, str):
+        return value.replace("\0", " ").encode(errors="replace")
+    return value
+
+
+class DamagedShard(Exception):
+    pass
+
+
+def read_shard(path: Path, *tables: str) -> tuple[ShardHeader, list[NDArray[np.void]]]:
+    """A shard's header and the named tables, in which text is UTF-8 bytes."""
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            header = ShardHeader(*(_plain(file.attrs[f.name]) for f in fields(ShardHeader)))
+            return header, [file[name][()] for name in tables]
+    except _DAMAGE as error:
+        raise DamagedShard(str(error)) from error
+
+
+def _plain(attribute: Any) -> Any:
+    return attribute.item() if isinstance(attribute, np.generic) else attribute

@@ -1,0 +1,1 @@
+"""What a rank does: bind, limit, warm up, measure, record, restore."""

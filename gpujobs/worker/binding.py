@@ -1,0 +1,108 @@
+"""Give each rank a device of its own, and make sure that no two have the same."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from gpujobs.devices.base import Device, boot_id, host_name
+from gpujobs.devices.cpu import CpuDevice, physical_core
+from gpujobs.devices.selection import Survey, choose_cpus, choose_gpus, survey
+from gpujobs.errors import InputError
+from gpujobs.store.plan import Job
+from gpujobs.store.records import Cautions, Flag, Status
+from gpujobs.worker.world import World
+
+
+@dataclass(frozen=True)
+class Binding:
+    device: Device
+    local_rank: int
+    cautions: Cautions
+    announcement: str  # what the whole job runs on
+
+
+@dataclass(frozen=True)
+class _View:
+    """What one rank can use. A site may show each rank the whole node, or only its own share."""
+
+    host: str
+    gpus: list[str | None]
+    cores: set[int]
+
+
+def bind(world: World, job: Job) -> Binding:
+    """Raises the same InputError on every rank if any of them is left without a device."""
+    if world.size != job.ranks:
+        raise InputError(
+            f"the MPI world has {world.size} rank(s), but the job needs {job.ranks}. The launcher "
+            "and the MPI library probably do not match: check launcher.mpi (`srun --mpi=list` "
+            "shows the choices) or launcher.mpiexec"
+        )
+    problem = ""
+    try:
+        found = survey(job.placement.backend)
+    except InputError as error:
+        problem = str(error)
+    _raise_if_any(world, problem)
+
+    views = world.gather(_View(host_name(), found.uuids, set(found.cores)))
+    neighbours = [rank for rank, view in enumerate(views) if view.host == host_name()]
+    local_rank = neighbours.index(world.rank)
+    try:
+        device = _pick(job, found, [views[rank] for rank in neighbours], local_rank)
+    except InputError as error:
+        problem = str(error)
+    _raise_if_any(world, problem)
+
+    # Machines are told apart by boot, since several Slurm nodes can be one machine.
+    cores = device.cores if isinstance(device, CpuDevice) else ()
+    my_cores = {(boot_id(), physical_core(core)) for core in cores}
+    everyone = world.gather((device.uuid, device.backend, my_cores, found.no_gpu_because))
+    uuids, backends, all_cores, fallbacks = zip(*everyone, strict=True)
+    if len(set(backends)) > 1:
+        bare = views[backends.index("cpu")].host
+        raise InputError(f"{bare} has no GPU, unlike the job's other nodes. Exclude that node")
+    if len(set(uuids)) < len(uuids):
+        raise InputError(
+            f"two ranks were given the same device, {Counter(uuids).most_common(1)[0][0]}"
+        )
+
+    cautions: Cautions = {}
+    if sum(bool(my_cores & theirs) for theirs in all_cores) > 1:
+        cautions[Flag.SHARED_CORES] = (
+            "there are more CPU devices than cores, so devices share cores and slow each other"
+        )
+    announcement = f"{world.size} x {device.name}"
+    if fallbacks[0]:
+        announcement += f". These are CPU devices, because {fallbacks[0]}"
+    return Binding(device, local_rank, cautions, announcement)
+
+
+def _pick(job: Job, mine: Survey, node: list[_View], local_rank: int) -> Device:
+    if len(node) != job.devices_per_node:
+        raise InputError(
+            f"{host_name()} has {len(node)} rank(s), but the job needs {job.devices_per_node} on "
+            "each node. Remove any srun or sbatch option that changes the task layout"
+        )
+    if not mine.gpus:
+        cores = set().union(*(view.cores for view in node))
+        choice = job.placement.devices
+        return choose_cpus(len(node) if choice == "all" else choice, cores)[local_rank]
+
+    visible = list(node[0].gpus)
+    for view in node[1:]:
+        visible += [uuid for uuid in view.gpus if uuid not in visible]
+    choice = job.placement.devices
+    uuid = choose_gpus(len(node) if choice == "all" else choice, visible)[local_rank]
+    for gpu in mine.gpus:
+        if gpu and gpu.uuid == uuid:
+            return gpu
+    raise InputError(
+        f"rank {local_rank} of {host_name()} should use {uuid}, but cannot see it. Remove any srun "
+        "option that binds GPUs to tasks, or give devices as a count"
+    )
+
+
+def _raise_if_any(world: World, problem: str) -> None:
+    status, reason = world.agree(Status.FAILED if problem else Status.OK, problem)
+    if status != Status.OK:
+        raise InputError(reason)

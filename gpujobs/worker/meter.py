@@ -1,0 +1,136 @@
+"""Sample a device's sensors through one run's window."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from math import nan
+
+from gpujobs.devices.base import Device, Unavailable
+from gpujobs.store.plan import Sampling
+from gpujobs.store.records import SENSORS, Cautions, Flag, Sample
+from gpujobs.worker.energy import CounterTrace, Energy, PowerTrace, window_energy
+
+_BATCH_SAMPLES = 600
+_LAST_SAMPLE_PATIENCE_S = 10.0
+# Slowdowns that spoil a run. The power cap's own bit, 0x4, is the experiment.
+_UNWANTED_THROTTLES = {
+    0x08: "hardware slowdown",
+    0x20: "heat (software)",
+    0x40: "heat (hardware)",
+    0x80: "the power brake",
+}
+
+
+class Meter:
+    """A thread reads the sensors. It keeps its rate because the rank has nothing else to do."""
+
+    def __init__(
+        self, device: Device, sampling: Sampling, store: Callable[[Sequence[Sample]], None]
+    ) -> None:
+        self._device = device
+        self._sampling = sampling
+        self._store = store
+        self._samples: deque[Sample] = deque()
+        self._counter, self._power = CounterTrace(), PowerTrace()
+        self._counter_covers_window = False
+        self._unreadable: dict[str, str] = {}
+        self._readable: set[str] = set()
+        self._failure: Exception | None = None
+        self._clock_sum_mhz, self._clock_count = 0.0, 0
+        self.origin_s = self.max_temperature_c = self.throttle_reasons = nan
+
+    @contextmanager
+    def window(self) -> Iterator[None]:
+        """Enter straight after the run's barrier, from which sample times are counted."""
+        self.origin_s = time.monotonic()
+        done = threading.Event()
+        thread = threading.Thread(target=self._sample_until, args=(done,), daemon=True)
+        first_j = self._read("energy_counter_j")
+        self._counter.add(time.monotonic(), first_j)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+        last_j, last_s = self._read("energy_counter_j"), time.monotonic()
+        thread.join(_LAST_SAMPLE_PATIENCE_S)
+        self._raise_failure()
+        self._counter.add(last_s, last_j)
+        self._counter_covers_window = not math.isnan(first_j + last_j)
+        self._sample()
+
+    def attend(self) -> None:
+        """Call during the run, so that a long one neither fills memory nor outlives its GPU."""
+        self._raise_failure()
+        if len(self._samples) >= _BATCH_SAMPLES:
+            self.flush()
+
+    def flush(self) -> None:
+        self._store([self._samples.popleft() for _ in range(len(self._samples))])
+
+    @property
+    def mean_clock_mhz(self) -> float:
+        return self._clock_sum_mhz / self._clock_count if self._clock_count else nan
+
+    def energy(self, window_s: float) -> Energy:
+        return window_energy(window_s, self._counter, self._counter_covers_window, self._power)
+
+    def cautions(self) -> Cautions:
+        cautions: Cautions = {}
+        by_reason: dict[str, list[str]] = {}
+        for sensor in SENSORS:
+            if sensor in self._unreadable and sensor not in self._readable:
+                by_reason.setdefault(self._unreadable[sensor], []).append(sensor)
+        if by_reason:
+            cautions[Flag.NO_SENSOR] = ", ".join(
+                f"no {', '.join(sensors)} ({reason})" for reason, sensors in by_reason.items()
+            )
+        mask = 0 if math.isnan(self.throttle_reasons) else int(self.throttle_reasons)
+        if causes := [cause for bit, cause in _UNWANTED_THROTTLES.items() if mask & bit]:
+            cautions[Flag.THROTTLED] = f"the GPU was slowed by {' and '.join(causes)}"
+        return cautions
+
+    def _sample_until(self, done: threading.Event) -> None:
+        interval_s = self._sampling.interval_s
+        try:
+            while True:
+                time_s, values = self._sample()
+                if not done.is_set():  # else the reading may be later than the window's last
+                    self._counter.add(time_s, values.get("energy_counter_j", nan))
+                # Aim at a fixed grid, so that the time spent reading does not add up.
+                if done.wait(interval_s - (time.monotonic() - self.origin_s) % interval_s):
+                    return
+        except Exception as error:
+            self._failure = error
+
+    def _sample(self) -> tuple[float, dict[str, float]]:
+        time_s = time.monotonic()
+        values = {sensor: self._read(sensor) for sensor in self._sampling.sensors}
+        values = {sensor: value for sensor, value in values.items() if not math.isnan(value)}
+        self._samples.append((time_s - self.origin_s, *(values.get(s, nan) for s in SENSORS)))
+        self._power.add(time_s, values.get("power_w", nan))
+        if "clock_mhz" in values:
+            self._clock_sum_mhz += values["clock_mhz"]
+            self._clock_count += 1
+        if "temperature_c" in values and not values["temperature_c"] <= self.max_temperature_c:
+            self.max_temperature_c = values["temperature_c"]
+        if "throttle_reasons" in values:
+            so_far = 0 if math.isnan(self.throttle_reasons) else int(self.throttle_reasons)
+            self.throttle_reasons = so_far | int(values["throttle_reasons"])
+        return time_s, values
+
+    def _read(self, sensor: str) -> float:
+        try:
+            value = self._device.read(sensor)
+        except Unavailable as reason:
+            self._unreadable[sensor] = str(reason)
+            return nan
+        self._readable.add(sensor)
+        return value
+
+    def _raise_failure(self) -> None:
+        if self._failure:
+            raise self._failure

@@ -1,0 +1,141 @@
+"""The ranks of a job: how they meet, agree on a run's fate, and stop together.
+
+No wait here blocks in MPI. That would burn a core, and would keep a signal from being acted on.
+"""
+
+import signal
+import time
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from mpi4py import MPI
+
+from gpujobs.store.records import Status
+
+T = TypeVar("T")
+
+STOP_SIGNALS = (
+    signal.SIGINT,
+    signal.SIGTERM,
+    signal.SIGHUP,
+    signal.SIGQUIT,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+)
+_NAP_S = 0.001
+_STOP_FILE_POLL_S = 0.2
+_LEAVE_PATIENCE_S = 30.0
+_TEXT_BYTES = 2048
+_MILDEST_FIRST = (Status.OK, Status.SKIPPED, Status.FAILED)
+
+
+class Stopped(BaseException):
+    """The job must end now. Like KeyboardInterrupt, it passes every `except Exception`."""
+
+
+class World:
+    def __init__(self, stop_request: Path) -> None:
+        self._runs = MPI.COMM_WORLD
+        self._stops = MPI.COMM_WORLD.Dup()  # its traffic cannot be mistaken for a run's
+        self.rank = self._runs.rank
+        self.size = self._runs.size
+        self._stop_request = stop_request
+        self._next_look_s = 0.0
+        self._signal_name = ""
+        self._stop_reason = ""
+        self._pending: list[MPI.Request] = []
+
+    def catch_signals(self) -> None:
+        """Signals only leave a note, so that none can cut a restore short."""
+
+        def note(number: int, _: object) -> None:
+            self._signal_name = signal.Signals(number).name
+
+        for number in STOP_SIGNALS:
+            signal.signal(number, note)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+    def raise_if_stopping(self) -> None:
+        if reason := self._stop_reason or self._news_of_a_stop():
+            self.stop_all(reason)
+            raise Stopped(reason)
+
+    def stop_all(self, reason: str) -> None:
+        """Pass the word along a binary tree, so that no rank's share grows with the job."""
+        if not self._stop_reason:
+            self._stop_reason = reason
+            for peer in ((self.rank - 1) // 2, 2 * self.rank + 1, 2 * self.rank + 2):
+                if 0 <= peer < self.size:
+                    self._pending.append(self._stops.Isend(_packed(reason), peer))
+
+    def barrier(self) -> None:
+        self._complete(self._runs.Ibarrier())
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value. It blocks briefly, so use it only while no device is altered."""
+        self.barrier()
+        return self._runs.allgather(value)
+
+    def agree(self, status: Status, reason: str) -> tuple[Status, str]:
+        """A barrier that gives all ranks the worst status, and the first such rank's reason."""
+        self.raise_if_stopping()
+        mine = np.array([_MILDEST_FIRST.index(status) * self.size + self.size - 1 - self.rank])
+        worst = np.empty_like(mine)
+        self._complete(self._runs.Iallreduce(mine, worst, MPI.MAX))
+        severity, ranks_after = divmod(int(worst[0]), self.size)
+        if not severity:
+            return Status.OK, ""
+        text = _packed(reason)
+        self._complete(self._runs.Ibcast(text, root=self.size - 1 - ranks_after))
+        return _MILDEST_FIRST[severity], _unpacked(text)
+
+    def leave(self) -> bool:
+        """Wait until every rank has put its device back, since the first exit kills the rest.
+
+        Returns whether all ranks ran to the end, so that MPI can be shut down in order.
+        """
+        mine = np.array([int(bool(self._stop_reason))])
+        anyone_stopped = np.empty_like(mine)
+        request = self._stops.Iallreduce(mine, anyone_stopped, MPI.MAX)
+        return _completes_within(request, _LEAVE_PATIENCE_S) and not anyone_stopped[0]
+
+    def _complete(self, request: MPI.Request) -> None:
+        try:
+            while not request.Test():
+                time.sleep(_NAP_S)
+                self.raise_if_stopping()
+        except Stopped:
+            # If the others are just passing this point, go with them, so that all record the run.
+            if not _completes_within(request, 0.05):
+                self._pending.append(request)  # MPI still owns its buffers
+                raise
+
+    def _news_of_a_stop(self) -> str:
+        if self._signal_name:
+            return f"rank {self.rank} received {self._signal_name}"
+        if self._stops.Iprobe():
+            self._stops.Recv(text := _packed(""))
+            return _unpacked(text)
+        if self.rank == 0 and time.monotonic() >= self._next_look_s:
+            self._next_look_s = time.monotonic() + _STOP_FILE_POLL_S
+            if self._stop_request.exists():
+                return "the campaign was stopped"
+        return ""
+
+
+def _completes_within(request: MPI.Request, patience_s: float) -> bool:
+    deadline_s = time.monotonic() + patience_s
+    while not request.Test():
+        if time.monotonic() > deadline_s:
+            return False
+        time.sleep(_NAP_S)
+    return True
+
+
+def _packed(text: str) -> bytearray:
+    return bytearray(text.encode(errors="replace")[:_TEXT_BYTES].ljust(_TEXT_BYTES, b"\0"))
+
+
+def _unpacked(packed: bytearray) -> str:
+    return packed.rstrip(b"\0").decode(errors="replace")

@@ -1,0 +1,1 @@
+"""Dispatch through submitit, locally or on Slurm. Both start the same worker."""
