@@ -18,8 +18,10 @@ def summary_table(devices: pd.DataFrame, totals: pd.DataFrame) -> pd.DataFrame:
     devices = devices.rename(columns={"mean_power_w": "power_w"})
     each = _over_repeats(devices, ["host", "device", "device_name"], ["enforced_limit_w"])
     summed = totals.rename(columns={"total_power_w": "power_w"})
+    # A run that lost a rank has a mean over other devices, which is no repeat of the rest.
+    is_fullest = summed["devices"] == summed.groupby(_SERIES)["devices"].transform("max")
     averaged = summed.assign(
-        value=summed["mean"],
+        value=summed["mean"].where(is_fullest),
         power_w=summed["power_w"] / summed["devices"],
         energy_j=summed["energy_j"] / summed["devices"],
         note="",

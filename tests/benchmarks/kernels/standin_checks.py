@@ -7,7 +7,7 @@ from cupy import standin
 
 from gpujobs.benchmarks.kernels import cuda, load
 from gpujobs.errors import RunFailed
-from tests.kernels.contract import Contract, every_kernel
+from tests.benchmarks.kernels.contract import Contract, every_kernel
 
 
 @pytest.fixture(autouse=True)

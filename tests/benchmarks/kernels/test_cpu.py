@@ -13,7 +13,7 @@ import pytest
 import gpujobs
 from gpujobs.benchmarks.kernels import cpu, cpu_kernels, gemm, load, maxflops
 from gpujobs.errors import RunSkipped
-from tests.kernels.contract import Contract, every_kernel
+from tests.benchmarks.kernels.contract import Contract, every_kernel
 
 GIB = 2**30
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from gpujobs.benchmarks.kernels import cuda, load
-from tests.kernels.contract import Contract, every_kernel, every_precision
+from tests.benchmarks.kernels.contract import Contract, every_kernel, every_precision
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 KERNEL_FILES = sorted(path.stem for path in Path(cuda.__file__).parent.glob("*.cu"))
 
 
@@ -63,15 +63,8 @@ def test_gemm_stays_in_fp32_when_the_environment_asks_for_tf32():
     assert result.returncode == 0, result.stderr
 
 
-@pytest.fixture(scope="module")
-def _real_gpu():
-    cupy = pytest.importorskip("cupy", reason="needs an NVIDIA GPU and CuPy")
-    if hasattr(cupy, "standin") or not cupy.cuda.is_available():
-        pytest.skip("needs an NVIDIA GPU and CuPy")
-
-
 @pytest.mark.gpu
-@pytest.mark.usefixtures("_real_gpu")
+@pytest.mark.usefixtures("real_gpu")
 class TestRealGpu(Contract):
     backend = "cuda"
 

@@ -1,0 +1,116 @@
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.rig.standin import StandIn
+from tests.rig.user import RIG, User
+
+_FOREIGN = ("SLURM", "SBATCH_", "NVML_STANDIN_", "GPUJOBS_")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-skips", action="store_true", help="fail any test that skips, unless it is marked gpu"
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("no_skips") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"skipped under --no-skips: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    if report.skipped and collector.config.getoption("no_skips"):
+        report.outcome, report.longrepr = "failed", f"skipped under --no-skips: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_test_changes_a_real_gpu():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GPUJOBS_READ_ONLY", "1")
+        yield
+
+
+def new_user(home):
+    """A user on a machine with no GPU."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(_FOREIGN)}
+    environment |= {
+        "GPUJOBS_READ_ONLY": "1",
+        "GPUJOBS_JOURNAL_DIR": str(home / "journal"),
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    return User(home, environment)
+
+
+@pytest.fixture
+def user(tmp_path):
+    user = new_user(tmp_path)
+    yield user
+    for process in user.started:
+        if process.poll() is None:
+            process.terminate()
+            process.communicate(timeout=60)
+
+
+def _compiled(source, library):
+    if not shutil.which("gcc"):
+        pytest.skip("needs gcc")
+    flags = ["-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-pthread"]
+    subprocess.run(["gcc", *flags, "-o", library, RIG / source, "-ldl"], check=True)
+    return library
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    return _compiled("nvml_standin.c", tmp_path_factory.mktemp("nvml") / "libnvidia-ml.so.1")
+
+
+@pytest.fixture(scope="session")
+def io_faults(tmp_path_factory):
+    return _compiled("io_faults.c", tmp_path_factory.mktemp("faults") / "io_faults.so")
+
+
+@pytest.fixture
+def gpus(user, nvml_library):
+    """Gives `user` four stand-in GPUs, and the right to change them."""
+    return StandIn(user, nvml_library.parent)
+
+
+@pytest.fixture(scope="session")
+def real_gpu():
+    cupy = pytest.importorskip("cupy", reason="needs an NVIDIA GPU and CuPy")
+    if hasattr(cupy, "standin") or not cupy.cuda.is_available():
+        pytest.skip("needs an NVIDIA GPU and CuPy")
+
+
+@pytest.fixture(scope="session")
+def slurm_conf():
+    path = f"{os.environ['PATH']}:/usr/sbin"
+    if not all(shutil.which(tool, path=path) for tool in ("slurmctld", "slurmd", "munged", "srun")):
+        pytest.skip("needs Slurm: apt install slurmctld slurmd slurm-client munge")
+    # Not under pytest's folder, whose path is too long for a Unix socket.
+    with tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp") as folder:
+        sandbox = ["bash", RIG / "slurm-sandbox"]
+        started = subprocess.run([*sandbox, "start", folder], capture_output=True, text=True)
+        if "does not resolve to 127" in started.stderr:
+            pytest.skip(started.stderr.strip())
+        assert started.returncode == 0, started.stderr
+        yield Path(folder, "slurm.conf")
+        subprocess.run([*sandbox, "stop", folder], check=True)
+
+
+@pytest.fixture
+def slurm(user, slurm_conf):
+    """Puts `user` on the sandbox's login node. Call it to run a Slurm command."""
+    user.environment["SLURM_CONF"] = str(slurm_conf)
+    return lambda *command: subprocess.check_output(command, env=user.environment, text=True)

@@ -1,0 +1,27 @@
+"""The whole path on a real NVIDIA GPU. These tests only read and compute."""
+
+import os
+
+import pytest
+
+pytestmark = [pytest.mark.gpu, pytest.mark.timeout(900)]
+
+
+@pytest.fixture
+def gpu_user(real_gpu, user):
+    assert user.environment["GPUJOBS_READ_ONLY"] == "1"
+    del user.environment["CUDA_VISIBLE_DEVICES"]
+    user.environment |= {k: v for k, v in os.environ.items() if k == "CUDA_VISIBLE_DEVICES"}
+    return user
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp64"])
+def test_the_main_job_gives_throughput_energy_and_telemetry(gpu_user, precision):
+    settings = ("power_limit=default", "backend=cuda", "duration=3", f"precision={precision}")
+    campaign = gpu_user.run("-m", "sweep", *settings).campaign
+    devices = campaign.per_device()
+    assert set(campaign.runs()["status"]) == {"ok"}
+    assert campaign.summed()["sum"].gt(0).all()
+    assert devices["device"].str.startswith("GPU-").all()
+    assert devices["mean_power_w"].between(10, 1.2 * devices["enforced_limit_w"]).all()
+    assert (campaign.telemetry().groupby(["run_id", "device"])["utilization_pct"].max() > 90).all()

@@ -1,0 +1,169 @@
+"""Telemetry and energy, against the stand-in's known truth."""
+
+import math
+import sys
+
+import pytest
+
+from gpujobs.store.records import SENSORS
+
+SPIN = "import time\nend = time.monotonic() + 3\nwhile time.monotonic() < end: pass"
+
+
+def one_row(user, gpus, seconds, *arguments, **switches):
+    gpus.switch(**{"GPUS": 1, "HIGH_W": 300, "LOW_W": 300} | switches)
+    done = user.run(*user.app(["sleep", seconds]), *arguments)
+    (row,) = done.campaign.per_device().itertuples()
+    return row, done
+
+
+def test_energy_over_ten_seconds_is_within_one_and_a_half_percent(user, gpus):
+    gpus.switch(START_LIMIT_W=300)
+    done = user.run("-m", *user.probe("--sleep", 10), "power_limit=default,250,70%")
+    rows = done.metric("ended")
+    assert len(rows) == 12
+    for row in rows.itertuples():
+        true_j = gpus.true_joules(row.rank, row.value - row.seconds, row.value)
+        assert row.energy_j == pytest.approx(true_j, rel=0.015)
+        assert (row.energy_source, row.flags) == ("counter", "")
+    totals = done.campaign.summed().query("metric == 'rate'").set_index("run_id")
+    assert dict(totals["energy_j"]) == pytest.approx(dict(rows.groupby("run_id")["energy_j"].sum()))
+
+
+def test_every_sensor_is_stored_in_its_unit(user, gpus):
+    row, done = one_row(user, gpus, 1.5, "power_limit=250")
+    last = done.campaign.telemetry().iloc[-1]
+    assert last["energy_counter_j"] > 5e6  # past 2^32 mJ
+    assert dict(last[[sensor for sensor in SENSORS if sensor != "energy_counter_j"]]) == {
+        "power_w": 250,
+        "utilization_pct": 100,
+        "clock_mhz": 1110,
+        "memory_clock_mhz": 1593,
+        "temperature_c": 56,
+        "memory_used_bytes": 9 << 30,
+        "throttle_reasons": 0x4,
+    }
+    assert (row.mean_clock_mhz, row.throttle_reasons) == (1110, 0x4)
+    assert "throttled" not in row.flags  # the cap is the experiment
+
+
+def test_heat_is_flagged(user, gpus):
+    row, done = one_row(user, gpus, 0.3, THROTTLE=0x40)
+    assert "throttled" in row.flags
+    assert "slowed by heat" in done.stdout
+
+
+@pytest.mark.parametrize("delay_ms", [0, 5])
+def test_sampling_keeps_its_rate_while_every_core_is_busy(user, gpus, delay_ms):
+    gpus.switch(DELAY_MS=delay_ms)
+    done = user.run(*user.app([sys.executable, "-c", SPIN]))
+    samples = done.campaign.telemetry().groupby("device")["time_s"]
+    for row in done.campaign.per_device().itertuples():
+        assert samples.size()[row.device] == pytest.approx(row.seconds / 0.1 + 1, abs=3)
+
+
+def test_the_interval_and_the_fields_are_settings(user, gpus):
+    settings = ("telemetry.interval=0.5", "telemetry.fields=[temperature_c]")
+    row, done = one_row(user, gpus, 2.2, *settings)
+    samples = done.campaign.telemetry()
+    assert list(samples["time_s"][:5]) == pytest.approx([0, 0.5, 1, 1.5, 2], abs=0.2)
+    assert [sensor for sensor in SENSORS if samples[sensor].notna().any()] == ["temperature_c"]
+    assert row.mean_power_w == pytest.approx(300, rel=0.06)  # the counter is read regardless
+
+
+def test_a_long_run_stores_its_samples_in_batches_and_loses_none(user, gpus):
+    _, done = one_row(user, gpus, 4, "telemetry.interval=0.005")
+    times_s = done.campaign.telemetry()["time_s"]
+    assert len(times_s) > 600
+    assert times_s.is_monotonic_increasing
+    assert times_s.diff().max() < 1
+
+
+def test_a_counter_that_disagrees_with_power_is_kept_beside_it_and_flagged(user, gpus):
+    row, done = one_row(user, gpus, 2.5, ENERGY_GAIN=0.6)
+    assert row.integrated_energy_j == pytest.approx(300 * row.seconds)
+    assert row.energy_j == row.counter_energy_j == pytest.approx(180 * row.seconds, rel=0.06)
+    assert (row.energy_source, row.flags) == ("counter", "energy_mismatch")
+    assert "counter and integrated power differ" in done.stdout
+
+
+@pytest.mark.parametrize("seconds", [0.5, 2.2])
+def test_a_counter_that_stands_still_gives_way_to_integrated_power(user, gpus, seconds):
+    row, _ = one_row(user, gpus, seconds, STUCK_ENERGY=1)
+    assert (row.energy_source, row.mean_power_w) == ("integrated", pytest.approx(300))
+    assert "counter stood still" in row.note
+
+
+def test_a_counter_that_is_reset_during_the_run_gives_way_to_integrated_power(user, gpus):
+    gpus.switch(GPUS=1, HIGH_W=300, LOW_W=300, ENERGY_RESET=8)
+    epoch_s = gpus.ask("lib.standinEpoch()")
+    wait = f"import time; time.sleep({epoch_s} + 9 - time.monotonic())"
+    (row,) = user.run(*user.app([sys.executable, "-c", wait])).campaign.per_device().itertuples()
+    assert (row.energy_source, row.mean_power_w) == ("integrated", pytest.approx(300))
+    assert "counter went backwards" in row.note
+
+
+def test_energy_is_unknown_when_the_counter_is_stuck_and_there_is_no_power(user, gpus):
+    row, _ = one_row(user, gpus, 1.5, STUCK_ENERGY=1, UNSUPPORTED="power")
+    assert math.isnan(row.energy_j)
+    assert "energy is unknown" in row.note
+
+
+def test_a_short_window_is_flagged_and_a_tiny_one_has_no_energy(user, gpus):
+    short, done = one_row(user, gpus, 0.3, AVERAGED=1)
+    assert (short.flags, short.energy_j > 0) == ("short_window", True)
+    assert "too short" in done.stdout
+    tiny, _ = one_row(user, gpus, 0)
+    assert (tiny.flags, math.isnan(tiny.energy_j)) == ("short_window", True)
+
+
+def test_a_counter_that_answers_late_is_flagged(user, gpus):
+    row, _ = one_row(user, gpus, 2, "telemetry.fields=[]", DELAY_MS=150)
+    assert "slow_sensor" in row.flags
+
+
+@pytest.mark.parametrize("switches", [{"AVERAGED": 1}, {"AVERAGED": 0, "UNSUPPORTED": "fields"}])
+def test_power_is_the_instant_reading_wherever_there_is_one(user, gpus, switches):
+    _, done = one_row(user, gpus, 1, HIGH_W=380, LOW_W=220, PERIOD_S=0.6, **switches)
+    assert set(done.campaign.telemetry()["power_w"]) == {380, 220}
+
+
+@pytest.mark.parametrize(
+    ("unsupported", "missing", "source"),
+    [
+        ("power", ["power_w"], "counter"),
+        ("energy", ["energy_counter_j"], "integrated"),
+        ("power,energy", ["power_w", "energy_counter_j"], ""),
+        ("util,temp", ["utilization_pct", "temperature_c"], "counter"),
+        ("clocks,memory", ["clock_mhz", "memory_clock_mhz", "memory_used_bytes"], "counter"),
+        ("reasons", ["throttle_reasons"], "counter"),
+        ("limit,locking,fields,ecc,mig,pcie,serial,processes", [], "counter"),
+    ],
+)
+def test_an_unreadable_sensor_is_nan_with_a_reason(user, gpus, unsupported, missing, source):
+    row, done = one_row(user, gpus, 0.5, UNSUPPORTED=unsupported)
+    samples = done.campaign.telemetry()
+    assert [sensor for sensor in SENSORS if samples[sensor].isna().any()] == missing
+    assert samples[missing].isna().all(axis=None)
+    assert (f"no {', '.join(missing)} (Not Supported)" in row.note) == bool(missing)
+    assert (row.energy_source, math.isnan(row.energy_j)) == (source, not source)
+
+
+def test_a_board_in_mig_mode_gives_no_energy_to_the_slice_that_ran(user, gpus):
+    row, done = one_row(user, gpus, 0.5, MIG=1)
+    assert math.isnan(row.energy_j)
+    assert "MIG mode is on" in row.note
+    assert done.campaign.telemetry()["utilization_pct"].isna().all()
+
+
+def test_a_gpu_lost_during_a_run_fails_it_and_the_others_are_restored(user, gpus):
+    gpus.switch(GPUS=2)
+    app = user.shell("sleep $((GPUJOBS_RANK * 200))")
+    done = user.run(*app, "power_limit=250", expect=1, NVML_STANDIN_LOST="1:8")
+    (run,) = done.campaign.runs().itertuples()
+    assert run.status == "failed"
+    assert run.reason.startswith("rank 1 ")
+    assert "GPU is lost" in run.reason
+    assert done.campaign.summed().empty
+    assert gpus.limits_w() == [400, 250]
+    assert f"nvidia-smi -i {gpus.uuids()[1]} -pl 400" in done.stderr

@@ -1,0 +1,130 @@
+"""How the ranks work together."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.rig.user import RIG, wait_until
+
+
+def test_a_step_is_limit_then_run_then_restore_with_warm_ups_first(user, gpus):
+    gpus.switch(GPUS=1)
+    app = user.shell("""echo '{"call": "ran", "gpu": 0, "args": [0]}' >>$NVML_STANDIN_LOG""")
+    done = user.run(*app, "power_limit=250", "warmup=1", "repeats=2")
+    step = [("set_limit", 0, 250_000), ("ran", 0, 0), ("set_limit", 0, 400_000)]
+    assert gpus.calls() == step * 3
+    assert list(done.campaign.per_device()["repeat"]) == [0, 1]
+    assert set(done.campaign.telemetry()["run_id"]) == {0, 1}
+
+
+def test_one_failed_rank_fails_its_run_and_is_named_while_other_runs_go_on(user):
+    script = "[ $GPUJOBS_RANK-$1 = 1-bad ] && echo 'out of luck' && exit 3; exit 0"
+    app = user.app(["sh", "-c", script, "sh", "${kind}"])
+    done = user.run("-m", *app, "devices=2", "+kind=good,bad,fine", expect=1)
+
+    runs = done.campaign.runs()
+    assert list(runs["status"]) == ["ok", "failed", "ok"]
+    assert runs["reason"][1].startswith("rank 1 (CPU-")
+    assert "exit status 3, after 'out of luck'" in runs["reason"][1]
+    assert runs["reason"][1] in done.stderr
+    assert "out of luck" in (done.folder / runs["reason"][1].rpartition("See ")[2]).read_text()
+    assert set(done.campaign.per_device()["run_id"]) == {0, 2}
+
+
+def cpu_seconds(pid):
+    user_ticks, system_ticks = Path(f"/proc/{pid}/stat").read_text().split()[13:15]
+    return (int(user_ticks) + int(system_ticks)) / os.sysconf("SC_CLK_TCK")
+
+
+def test_a_rank_that_waits_for_the_others_does_not_spin(user):
+    script = "echo $PPID >rank$GPUJOBS_RANK; [ $GPUJOBS_RANK = 0 ] && exit; "
+    script += "sleep 0.5; touch early; sleep 3; touch late; sleep 1"
+    running = user.start_campaign(*user.shell(script), "devices=2")
+    wait_until((user.home / "early").exists)
+    waiting = int((user.home / "rank0").read_text())
+    before_s = cpu_seconds(waiting)
+    wait_until((user.home / "late").exists)
+    assert cpu_seconds(waiting) - before_s < 1  # spinning would take all 3 s
+    assert running.finish().status == 0
+
+
+def test_a_child_is_outside_the_ranks_mpi_world(user):
+    code = "from mpi4py import MPI; print('size', MPI.COMM_WORLD.size)"
+    done = user.run(*user.app([sys.executable, "-c", code], ["size"]), "devices=2")
+    assert list(done.metric("size")["value"]) == [1, 1]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp64"])
+def test_built_in_benchmarks_measure_the_same_window_on_every_device(user, precision):
+    axes = ("benchmark=maxflops,triad,gemm", f"precision={precision}")
+    done = user.run("-m", *axes, "duration=1.5", "repeats=2")
+    devices, totals = done.campaign.per_device(), done.campaign.summed()
+    assert (devices["seconds"] >= 1.5).all()
+    assert list(devices["value"]) == pytest.approx(list(devices["work"] / devices["seconds"] / 1e9))
+    assert list(totals["sum"]) == pytest.approx(list(devices.groupby("run_id")["value"].sum()))
+    assert list(totals["unit"].unique()) == ["GFLOP/s", "GB/s"]
+    assert set(totals["precision"]) == {precision}
+
+
+@pytest.fixture
+def counting_children(user):
+    """Makes each built-in child leave a line in the returned file."""
+    (user.home / "sitecustomize.py").write_text(
+        "import sys\n"
+        "if sys.orig_argv[1:3] == ['-m', 'gpujobs.benchmarks.builtin_child']:\n"
+        "    open('children', 'a').write('started\\n')\n"
+    )
+    user.environment["PYTHONPATH"] = str(user.home)
+    return user.home / "children"
+
+
+@pytest.mark.parametrize(("profiler", "children"), [("none", 1), ("rusage", 3)])
+def test_a_built_in_child_is_reused_unless_profiled(user, counting_children, profiler, children):
+    user.run("benchmark=gemm", f"profiler={profiler}", "devices=1", "duration=0.1", "repeats=3")
+    assert len(counting_children.read_text().splitlines()) == children
+
+
+def test_a_size_that_does_not_fit_is_skipped_each_time(user):
+    done = user.run("-m", "benchmark=gemm", "benchmark.n=9000000,64", "duration=0.1", "repeats=2")
+    runs = done.campaign.runs()
+    assert list(runs["status"]) == ["skipped", "skipped", "ok", "ok"]
+    assert "Use a smaller size" in runs["reason"][1]
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "words"),
+    [
+        ("out.fill(1)", "gemm gave a wrong result"),
+        ("os.abort()", "Aborted"),
+        ("1 / 0", "ZeroDivisionError"),
+    ],
+)
+def test_a_wrong_answer_or_a_crash_costs_only_its_run(user, sabotage, words):
+    # A faulty BLAS, which misbehaves in the first child that uses it.
+    (user.home / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "if 'gpujobs.benchmarks.builtin_child' in sys.orig_argv and not os.path.exists('once'):\n"
+        "    open('once', 'w').close()\n"
+        "    import numpy\n"
+        f"    numpy.matmul = lambda a, b, out: {sabotage}\n"
+    )
+    settings = ("benchmark=gemm", "devices=1", "duration=0.1", "repeats=2")
+    done = user.run(*settings, expect=1, PYTHONPATH=str(user.home))
+    runs = done.campaign.runs()
+    assert list(runs["status"]) == ["failed", "ok"]
+    assert words in runs["reason"][0]
+    assert list(done.campaign.per_device()["run_id"]) == [1]
+
+
+def test_the_cuda_path_runs_end_to_end_on_the_stand_ins(user, gpus):
+    gpus.switch(GPUS=2)
+    settings = ("benchmark.n=128", "duration=0.3", "profiler=none")
+    done = user.run("-m", "sweep", *settings, PYTHONPATH=str(RIG / "cupy_standin"))
+    devices = done.campaign.per_device()
+    assert len(devices) == 3 * 3 * 2
+    assert (set(devices["backend"]), set(devices["device"])) == ({"cuda"}, set(gpus.uuids()))
+    assert set(devices["enforced_limit_w"]) == {400, 340, 280}
+    assert (devices["value_per_watt"] > 0).all()
+    assert gpus.limits_w() == [400, 400]
