@@ -77,7 +77,6 @@ class Campaign:
     def _results(self) -> pd.DataFrame:
         """Each rank's result in each run's latest finished attempt."""
         results = self._stored["results"]
-        results = results[results["status"] != ""]  # a row that a kill left unwritten
         is_latest = results["attempt"] == results.groupby("run_id")["attempt"].transform("max")
         return results[is_latest].sort_values(["run_id", "rank"], ignore_index=True)
 
@@ -90,7 +89,7 @@ class Campaign:
         metrics = self._stored["metrics"]
         own_columns = metrics.columns.difference(self._results.columns)
         ok = self._results[self._results["status"] == Status.OK]
-        devices = ok.merge(metrics.loc[metrics["metric"] != "", [*_SHARD, *own_columns]], on=_SHARD)
+        devices = ok.merge(metrics[[*_SHARD, *own_columns]], on=_SHARD)
         devices["mean_power_w"] = devices["energy_j"] / devices["seconds"]
         per_watt = devices["value"] / devices["mean_power_w"]
         devices["value_per_watt"] = per_watt.where(devices["summable"])

@@ -12,7 +12,7 @@ from gpujobs.store.records import Metric
 
 _TIME = r"([nuµμm]|nano|micro|milli)?(s|secs?|seconds?)|min|minutes?|h|hrs?|hours?|days?"
 _RATE_UNIT = re.compile(
-    rf".*(/|\bper) *({_TIME})(\^?-1)?|[kmgtpe]?(flops|flop|ops|iops|tops|teps|lups|ups|bps|fps|hz)",
+    rf".*(/|\bper) *({_TIME})(\^?-1)?|[kmgtpe]?(flops|ops|iops|tops|teps|lups|ups|bps|fps)",
     re.IGNORECASE,
 )
 _TIME_UNIT = re.compile(rf"({_TIME})( *(/|per ).*)?", re.IGNORECASE)

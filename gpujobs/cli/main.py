@@ -1,15 +1,14 @@
 """Choose the command, and turn what goes wrong into a message and an exit status."""
 
-import difflib
 import importlib
 import os
 import signal
 import sys
 import warnings
 
+from gpujobs.cli import COMMANDS
 from gpujobs.errors import InputError
 
-COMMANDS = ("summary", "export")
 BAD_INPUT = 2
 
 
@@ -34,10 +33,6 @@ def _run(arguments: list[str]) -> int:
     first = arguments[0] if arguments else "sweep"
     if first in COMMANDS:
         command, arguments = first, arguments[1:]
-    elif first.isalpha() and first != "sweep":
-        close = difflib.get_close_matches(first.lower(), [*COMMANDS, "sweep"], n=1)
-        advice = f"Did you mean {close[0]}?" if close else "See --help."
-        raise InputError(f"{first} is neither a command nor a key=value override. {advice}")
     else:
         command = "sweep"
     status: int = importlib.import_module(f"gpujobs.cli.{command}").run(arguments)

@@ -11,11 +11,14 @@ commands:
 """
 
 import argparse
+import difflib
 import sys
 from pathlib import Path
 
 import gpujobs
+from gpujobs.cli import COMMANDS
 from gpujobs.cli.parser import Parser
+from gpujobs.errors import InputError
 
 _GROUPS = ("benchmark", "profiler", "launcher", "sweep")
 _INFO_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
@@ -27,6 +30,9 @@ def run(arguments: list[str]) -> int:
     if options.help:
         print(parser.format_help(), _config_help(options.config_dir), sep="\n", end="")
         return 0
+    for word in options.overrides:
+        if word != "sweep" and "=" not in word and not word.startswith("~"):
+            raise InputError(f"{word} is not a key=value override. {_advice_for(word)}")
 
     from gpujobs.plan.compose import Sweep
     from gpujobs.plan.hydra_loader import Loader
@@ -47,6 +53,13 @@ def run(arguments: list[str]) -> int:
     from gpujobs.plan.build import build_plan
 
     return run_campaign(build_plan(sweep, arguments))
+
+
+def _advice_for(word: str) -> str:
+    if word in COMMANDS:
+        return f"A command comes first: gpujobs {word} ..."
+    close = difflib.get_close_matches(word.lower(), [*COMMANDS, "sweep"], n=1)
+    return f"Did you mean {close[0]}?" if close else "See --help."
 
 
 def _parser() -> argparse.ArgumentParser:

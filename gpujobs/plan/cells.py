@@ -24,8 +24,8 @@ _KEYS = (
 
 def checked_cell(source: CellConfig) -> Cell:
     config = source.config
-    _check_keys("", config, _KEYS, required=_KEYS, variables=source.variables)
     benchmark, profiler = component("benchmark", source), component("profiler", source)
+    _check_keys("", config, _KEYS, required=_KEYS, variables=source.variables)
     power_limit, clock = _power_limit(config["power_limit"]), _clock(config["clock"])
     built = components.build(benchmark)
     components.build(profiler)

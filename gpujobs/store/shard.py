@@ -1,11 +1,10 @@
 """The HDF5 file that one rank writes in one attempt of a job.
 
-The library's default file version, no compression and a flush after each batch are what keep a
-shard readable after SIGKILL. Locks are off because NFS refuses them and they shut out live readers.
+The library's default file version, no compression and an OrderedFile are what keep a shard
+readable after SIGKILL. It is never locked: NFS may refuse that, and it shuts out live readers.
 """
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple, fields
 from pathlib import Path
@@ -16,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpujobs.store import FORMAT_VERSION
+from gpujobs.store.ordered_file import OrderedFile
 from gpujobs.store.plan import Cell, Run
 from gpujobs.store.records import SENSORS, Metric, ProfileEntry, Result, Sample, ShardHeader
 
@@ -46,26 +46,28 @@ _UNITS = SENSORS | {
 
 # What h5py raises for a damaged file depends on which structure is damaged.
 _DAMAGE = (OSError, KeyError, RuntimeError, ValueError, TypeError)
+_READ_TRIES = 5
 
 
 class ShardWriter:
     def __init__(self, path: Path, header: ShardHeader, context: Mapping[str, Any]) -> None:
         # It gets its name once it is whole, so that no reader meets a half-made shard.
         draft = path.with_suffix(".new")
-        self._file = h5py.File(draft, "x", locking=False)
+        self._disk = OrderedFile(draft)
+        self._file = h5py.File(self._disk, "w", libver="earliest")
         self._file.attrs.update(
             format_version=FORMAT_VERSION, context=json.dumps(context), **asdict(header)
         )
         self._tables = {name: self._create(name, row) for name, row in TABLES.items()}
         self._cells_stored: set[int] = set()
-        self._file.flush()
+        self._flush()
         if path.exists():
             raise FileExistsError(f"{path} holds an earlier attempt, and is never overwritten")
         draft.rename(path)
 
     def add_samples(self, run: Run, samples: Sequence[Sample]) -> None:
         self._append("telemetry", [(run.run_id, *sample) for sample in samples])
-        self._file.flush()
+        self._flush()
 
     def add_result(
         self,
@@ -80,14 +82,19 @@ class ShardWriter:
             self._append("configs", [(run.cell, json.dumps(cell.config))])
         self._append("metrics", [(run.run_id, *astuple(metric)) for metric in metrics])
         self._append("profiles", [(run.run_id, *astuple(entry)) for entry in profile])
-        self._file.flush()
+        self._flush()
         # The result goes last: its presence says that the rest of the run is in the file.
         self._append("results", [(run.run_id, *astuple(result))])
-        self._file.flush()
-        os.fsync(self._file.id.get_vfd_handle())
+        self._flush()
+        self._disk.sync()
 
     def close(self) -> None:
         self._file.close()
+        self._disk.close()
+
+    def _flush(self) -> None:
+        self._file.flush()
+        self._disk.commit()
 
     def _create(self, name: str, row: np.dtype[np.void]) -> Any:
         chunk_rows = 256 if name == "telemetry" else 32
@@ -118,12 +125,15 @@ class DamagedShard(Exception):
 
 def read_shard(path: Path, *tables: str) -> tuple[ShardHeader, list[NDArray[np.void]]]:
     """A shard's header and the named tables, in which text is UTF-8 bytes."""
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            header = ShardHeader(*(_plain(file.attrs[f.name]) for f in fields(ShardHeader)))
-            return header, [file[name][()] for name in tables]
-    except _DAMAGE as error:
-        raise DamagedShard(str(error)) from error
+    # A live rank may grow the file between our opening it and reading a table.
+    for _ in range(_READ_TRIES):
+        try:
+            with h5py.File(path, "r", locking=False) as file:
+                header = ShardHeader(*(_plain(file.attrs[f.name]) for f in fields(ShardHeader)))
+                return header, [file[name][()] for name in tables]
+        except _DAMAGE as error:
+            problem = str(error)
+    raise DamagedShard(problem)
 
 
 def _plain(attribute: Any) -> Any:

@@ -19,9 +19,9 @@ def test_each_process_runs_on_its_own_gpu_at_the_right_limit(user, gpus):
     done = user.run("-m", *user.probe(), "power_limit=default,250,70%")
 
     for power_limit, limit_w in {"default": 300, "250": 250, "70%": 280}.items():
-        seen = done.metric("limit").query("power_limit == @power_limit")
+        seen = done.metric("limit").query(f"power_limit == {power_limit!r}")
         assert list(seen["value"]) == list(seen["enforced_limit_w"]) == [limit_w] * 4
-        numbers = done.metric("gpu").query("power_limit == @power_limit")
+        numbers = done.metric("gpu").query(f"power_limit == {power_limit!r}")
         assert list(numbers["value"]) == [0, 1, 2, 3]
         assert list(numbers["device"]) == gpus.uuids()
     assert gpus.limits_w() == [300] * 4

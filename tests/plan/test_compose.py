@@ -57,7 +57,8 @@ def test_interpolations_see_each_cells_own_values(plan, conf):
     conf(
         "benchmark/app",
         "defaults: [command]\nsteps: 5\n"
-        "command: [echo, '${benchmark.steps}', 'size ${size}', '${hydra:runtime.cwd}', '\\${HOME}']",
+        "command: [echo, '${benchmark.steps}', 'size ${size}', '${hydra:runtime.cwd}', "
+        "'\\${HOME}']",
     )
     made = plan("benchmark=app", "benchmark.steps=10,20", "size=3")
     assert [cell.benchmark.options["command"] for cell in made.cells] == [

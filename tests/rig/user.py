@@ -108,7 +108,7 @@ class User:
         return self.app(command, ("rate", "gpu", "limit", "clock", "ended"))
 
     def start_until_ready(self, ranks, *arguments, probe=(), **variables):
-        """Start a long run, and wait until it is under way. Gives (rank's pid, child's pid) by rank."""
+        """Start a long run, and wait until it is under way. Gives each rank's pid and child's."""
         ready = self.home / f"ready{len(self.started)}"
         app = self.probe("--sleep", 120, "--ready", ready, *probe)
         running = self.start_campaign(*app, *arguments, **variables)

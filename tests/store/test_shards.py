@@ -15,8 +15,8 @@ from tests.store.kill_at_each_write import SAMPLES
 
 
 # The next run takes a new block for its text after 9, a new chunk of results after 32, and splits
-# the index of the telemetry after 163.
-@pytest.mark.parametrize("finished", [0, 1, 9, 32, 163])
+# the root of the telemetry's index after 163 and a leaf of it after 309.
+@pytest.mark.parametrize("finished", [0, 1, 9, 32, 163, 309])
 @pytest.mark.filterwarnings("error")
 def test_a_kill_at_any_write_loses_no_finished_run_and_invents_none(tmp_path, io_faults, finished):
     subprocess.run(
@@ -34,6 +34,22 @@ def test_a_kill_at_any_write_loses_no_finished_run_and_invents_none(tmp_path, io
         devices = campaign.per_device()
         assert list(devices["value"]) == list(map(int, devices["note"])) == stored, path
         assert list(campaign.telemetry()["power_w"]) == sorted(stored * SAMPLES), path
+
+
+def test_a_full_disk_stops_the_job_and_keeps_the_finished_runs(user):
+    # From its fourth run on, no file of the rank's may grow past the size of its shard.
+    code = (
+        "import glob, os, resource; open('count', 'a').write('x')\n"
+        "size = os.path.getsize(*glob.glob('campaign*/jobs/*/rank0.h5'))\n"
+        "if os.path.getsize('count') == 4:\n"
+        "    resource.prlimit(os.getppid(), resource.RLIMIT_FSIZE, (size, size))"
+    )
+    done = user.run(*user.app([sys.executable, "-c", code]), "devices=1", "repeats=99", expect=1)
+    statuses = list(done.campaign.runs()["status"])
+    assert 3 <= (finished := statuses.count("ok")) < 99
+    assert statuses[finished:] == ["interrupted"] * (99 - finished)
+    assert len(done.campaign.per_device()) == finished
+    assert "could not go on: [Errno 27] File too large" in done.stderr
 
 
 def test_finished_runs_can_be_read_while_the_job_lives_and_after_it_is_killed(user):
