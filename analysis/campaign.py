@@ -2,17 +2,19 @@
 
 import os
 import warnings
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 
-from gpujobs.analysis.runs import run_table
 from gpujobs.analysis.shards import stack
 from gpujobs.analysis.summary import summary_table
 from gpujobs.analysis.totals import total_table
 from gpujobs.store.campaign import CampaignFolder
 from gpujobs.store.records import SENSORS, Status
+from gpujobs.store.run_states import JobState, run_states
+from gpujobs.store.verdicts import Verdict
 
 _SHARD = ["run_id", "attempt", "rank"]
 _DEVICE_COLUMNS = [
@@ -32,8 +34,9 @@ def load(path: str | os.PathLike[str]) -> "Campaign":
 class Campaign:
     """Made by `load`. Results are read once, so load it again to see runs that ended since."""
 
-    def __init__(self, folder: CampaignFolder) -> None:
+    def __init__(self, folder: CampaignFolder, news: Mapping[int, JobState] | None = None) -> None:
         self._folder = folder
+        self._news = news or {}
 
     def runs(self) -> pd.DataFrame:
         """One row for each planned run."""
@@ -75,14 +78,38 @@ class Campaign:
 
     @cached_property
     def _results(self) -> pd.DataFrame:
-        """Each rank's result in each run's latest finished attempt."""
+        """Each rank's result in each run's latest finished attempt, a whole one if there is one."""
         results = self._stored["results"]
-        is_latest = results["attempt"] == results.groupby("run_id")["attempt"].transform("max")
-        return results[is_latest].sort_values(["run_id", "rank"], ignore_index=True)
+        reported = results.groupby(["run_id", "attempt"])["rank"].transform("size")
+        results = results.assign(is_whole=reported == results["run_id"].map(self._ranks))
+        best = results.sort_values(["is_whole", "attempt"]).drop_duplicates("run_id", keep="last")
+        chosen = results.merge(best[["run_id", "attempt"]])
+        return chosen.sort_values(["run_id", "rank"], ignore_index=True)
+
+    @cached_property
+    def _ranks(self) -> "pd.Series[int]":
+        jobs = self._folder.plan.jobs
+        return pd.Series({run.run_id: job.ranks for job in jobs for run in job.runs})
 
     @cached_property
     def _runs(self) -> pd.DataFrame:
-        return run_table(self._folder, self._results)
+        agreed = self._results.drop_duplicates("run_id")  # all ranks store the same verdict
+        rows = agreed[["run_id", "status", "reason", "attempt", "is_whole"]].to_numpy().tolist()
+        verdicts = {run_id: Verdict(*verdict) for run_id, *verdict in rows}
+        return pd.DataFrame(
+            {
+                "run_id": state.run.run_id,
+                "status": state.status,
+                "reason": state.reason,
+                "job_id": state.job_id,
+                "block": state.run.block,
+                "attempt": state.attempt,
+                "repeat": state.run.repeat,
+                "job": state.job.index,
+                "cell": state.run.cell,
+            }
+            for state in run_states(self._folder, verdicts, self._news)
+        )
 
     @cached_property
     def _devices(self) -> pd.DataFrame:
@@ -97,8 +124,7 @@ class Campaign:
 
     @cached_property
     def _totals(self) -> pd.DataFrame:
-        ranks = {run.run_id: job.ranks for job in self._folder.plan.jobs for run in job.runs}
-        return total_table(self._devices, pd.Series(ranks))
+        return total_table(self._devices, self._ranks)
 
     def _of_finished_runs(self, rows: pd.DataFrame) -> pd.DataFrame:
         return self._results[_SHARD].merge(rows, on=_SHARD)

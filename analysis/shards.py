@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpujobs.store.attempt import Attempt
 from gpujobs.store.records import ShardHeader
-from gpujobs.store.shard import TABLES, DamagedShard, read_shard
+from gpujobs.store.shard import TABLES, read_shards
 
 
 @dataclass(frozen=True)
@@ -19,20 +19,11 @@ class Stacked:
 
 
 def stack(attempts: Iterable[Attempt], *tables: str) -> Stacked:
-    headers: list[ShardHeader] = []
-    parts: list[list[NDArray[np.void]]] = []
-    damaged = []
-    for attempt in attempts:
-        for path in attempt.shards():
-            try:
-                header, content = read_shard(path, *tables)
-            except DamagedShard as error:
-                damaged.append(f"{attempt.short(path)} is damaged and was left out: {error}")
-                continue
-            headers.append(header)
-            parts.append(content)
+    damaged: list[str] = []
+    shards = [shard for attempt in attempts for shard in read_shards(attempt, tables, damaged)]
+    headers = [header for header, _ in shards]
     frames = {
-        name: _frame(name, headers, [content[index] for content in parts])
+        name: _frame(name, headers, [content[index] for _, content in shards])
         for index, name in enumerate(tables)
     }
     return Stacked(frames, damaged)

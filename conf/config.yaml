@@ -3,13 +3,15 @@ defaults:
   - benchmark: maxflops
   - profiler: none
   - launcher: local
+  - limits: nvml
+  - site: null
   - sweep: null
 
 power_limit: default  # or watts, or a percentage of the board's default limit, such as 70%
 clock: default        # or a locked core clock in MHz
 allow_raise: false    # whether a limit may go above the one that the GPU was found at
 
-nodes: 1
+nodes: 1              # in each job; or each, to run the sweep once on every node
 devices: all          # per node; or a count, or a list of indices or UUIDs such as [0,2]
 backend: auto         # or cuda, cpu
 
@@ -33,3 +35,5 @@ telemetry:
     - throttle_reasons
 
 output: null          # the campaign folder; null makes a new one under campaigns/
+dry_run: false        # show the plan, and write nothing
+wait: true            # false submits and returns

@@ -1,50 +1,41 @@
 """Submit jobs to Slurm."""
 
-import io
 import os
 import re
 import shlex
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, suppress
-from functools import cached_property
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import submitit
-from submitit.core.utils import FailedJobError, FailedSubmissionError
-
 from gpujobs import checks
 from gpujobs.devices.selection import DEFAULT_CPU_DEVICES
-from gpujobs.errors import InputError, suggest
+from gpujobs.errors import InputError
 from gpujobs.launchers import scheduler
-from gpujobs.launchers.base import JobState, worker_command
-from gpujobs.store.attempt import Attempt
-from gpujobs.store.plan import Cell, Job, Placement
+from gpujobs.launchers.base import TimeLimit, worker_command
+from gpujobs.launchers.partition import Partition
+from gpujobs.launchers.sbatch import Refused, Script, file_pattern
+from gpujobs.machine import SUBMISSION_VARIABLE
+from gpujobs.store.plan import Cell, Job, Placement, Plan
+from gpujobs.store.records import Status
+from gpujobs.store.submission import End, Submission
 
-# Options that would break "one rank per device" or the campaign's files, and the key to use.
+# Options that gpujobs has to know of or set itself, and the key to use for each.
 _OURS = {
     "nodes": "nodes",
     "ntasks": "nodes and devices",
     "ntasks-per-node": "devices",
     "output": "output",
     "error": "output",
-    "array": "repeats",
+    "array": "launcher.max_running",
+    "time": "launcher.time",
+    "requeue": "launcher.max_requeues",
+    "no-requeue": "launcher.max_requeues",
+    "wait": "wait",
 }
 _ASKS_FOR_GPUS = ("gres", "gpus", "gpus-per-node", "gpus-per-task")
-
-
-class _ScriptExecutor(submitit.SlurmExecutor):
-    """Submits a command, not a pickled function: the plan already holds all that a job needs.
-
-    That also keeps submitit's signal handlers, which ignore TERM, out of the ranks.
-    """
-
-    def submit_command(self, command: str, keep_script_as: Path) -> str:
-        script = self._make_submission_file_text(command, "")
-        keep_script_as.write_text(script, errors="surrogateescape")
-        with redirect_stderr(io.StringIO()):  # submitit prints what the exception says again
-            return self._submit_command(command).job_id
+_START_UP_S = 15
+_SIGNAL_JITTER_S = 30  # Slurm looks at time limits this often, and errs on the early side
 
 
 class SlurmLauncher:
@@ -52,109 +43,159 @@ class SlurmLauncher:
 
     def __init__(
         self,
-        partition: Any,
-        account: Any,
-        qos: Any,
-        constraint: Any,
         time: Any,
+        max_running: Any,
+        max_requeues: Any,
         mpi: Any,
         setup: Any,
         sbatch: Any,
         srun: Any,
+        partition: Any,
+        account: Any,
+        qos: Any,
+        constraint: Any,
+        nodelist: Any,
     ) -> None:
-        named = {"partition": partition, "account": account, "qos": qos, "constraint": constraint}
+        named = {
+            "time": time,
+            "partition": partition,
+            "account": account,
+            "qos": qos,
+            "constraint": constraint,
+            "nodelist": nodelist,
+        }
         self._options: dict[str, str | bool] = {
             **{k: _line(f"launcher.{k}", value) for k, value in named.items() if value is not None},
-            "time": _time_limit(time),
-            **_sbatch_options(sbatch),
+            **sbatch_options("launcher.sbatch", sbatch),
         }
-        self._srun = [] if mpi is None else [f"--mpi={_line('launcher.mpi', mpi)}"]
-        self._srun += checks.texts("launcher.srun", srun)
+        self.job_name = re.sub(r"[^\w.-]", "_", str(self._options.pop("job-name", "gpujobs")))
+        if not (total_s := scheduler.seconds_of(checks.shown(time))):
+            raise checks.invalid(
+                "launcher.time", time, "Use minutes, hours:minutes:seconds, or days-hours."
+            )
+        # Ranks need only a moment to stop, and a long warning would use up a short job.
+        self._warning_s = int(min(60, total_s / 12))
+        usable_s = total_s - self._warning_s - _SIGNAL_JITTER_S - _START_UP_S
+        self.time_limit = TimeLimit(total_s, usable_s)
+        self._max_running = None
+        if max_running is not None:
+            self._max_running = checks.whole_number("launcher.max_running", max_running, 1, 10**6)
+        self._may_requeue = checks.whole_number("launcher.max_requeues", max_requeues, 0, 100) > 0
+        self.mpi = None if mpi is None else _line("launcher.mpi", mpi)
+        self._srun = checks.texts("launcher.srun", srun)
         self._setup = checks.texts("launcher.setup", setup)
+        names = self._options.get("partition") or os.environ.get("SBATCH_PARTITION")
+        listed = self._options.get("nodelist")
+        self.partition = Partition(str(names) if names else None, str(listed) if listed else None)
+
+    def require_tools(self) -> None:
+        scheduler.require_slurm()
+        self.partition.must_answer = True
+
+    def node_names(self) -> list[str]:
+        self.require_tools()
+        return list(self.partition.nodes)
 
     def admit(self, placement: Placement, cells: Sequence[Cell]) -> int:
-        scheduler.require_slurm()
-        self._gpus_to_ask_for(placement)
+        if not self._asks_for_gpus_itself:
+            self.partition.check(placement, self.time_limit.total_s)
         if isinstance(placement.devices, int):
             return placement.devices
         if isinstance(placement.devices, tuple):
             return len(placement.devices)
-        return self._gpus_to_ask_for(placement) or DEFAULT_CPU_DEVICES
+        return self.partition.gpus_to_ask_for(placement) or DEFAULT_CPU_DEVICES
 
-    def submit(self, job: Job, attempt: Attempt) -> str:
-        options = {
-            "job-name": "gpujobs",
-            "output": _file_pattern(attempt.job_log),
-            "no-requeue": True,  # a second start would find its shards taken
-            # Ranks restore their devices on TERM, so they need no earlier warning.
-            "signal": "USR2@0",
+    def batches(self, jobs: Sequence[Job]) -> list[list[Job]]:
+        """An array shares its options, so each placement needs arrays of its own."""
+        alike: dict[Placement, list[Job]] = {}
+        for job in jobs:
+            alike.setdefault(job.placement, []).append(job)
+        most = self.partition.max_array_tasks() if len(alike) < len(jobs) else 1
+        return [group[i : i + most] for group in alike.values() for i in range(0, len(group), most)]
+
+    def script(self, plan: Plan, submission: Submission, batch: int) -> str:
+        return self._script(plan, submission, batch, after=None).text()
+
+    def submit(self, plan: Plan, submission: Submission) -> None:
+        _write_epilog(submission)
+        batches = submission.request.batches
+        # Slurm throttles each array alone. So an array waits for the one before, and single jobs
+        # form as many queues as may run at once.
+        lag = self._max_running if all(len(batch.jobs) == 1 for batch in batches) else 1
+        sent: list[str] = []
+        for index, batch in enumerate(batches):
+            job = plan.jobs[batch.jobs[0]]
+            if submission.stop_request.exists():
+                return
+            if not (obstacle := self.partition.why_not(job.placement)):
+                after = sent[-lag] if self._max_running and lag and len(sent) >= lag else None
+                script = self._script(plan, submission, index, after)
+                submission.script(index).write_text(script.text())
+                try:
+                    sent.append(script.submit())
+                except Refused as refusal:
+                    obstacle = f"Slurm refused the job: {refusal}"
+                    if job.placement.node is None:
+                        raise InputError(
+                            f"Slurm refused a job of {job.placement.nodes} node(s) with "
+                            f"{job.devices_per_node} device(s) each: {refusal}. "
+                            "Check nodes, devices and the launcher's keys against `sinfo`."
+                        ) from None
+                else:
+                    submission.record_batch_id(index, sent[-1])
+            for launch in submission.launches(index) if obstacle else ():
+                launch.record_end(End(obstacle, Status.SKIPPED, was_submitted=False))
+
+    @property
+    def _asks_for_gpus_itself(self) -> bool:
+        return any(name in self._options for name in _ASKS_FOR_GPUS)
+
+    def _script(self, plan: Plan, submission: Submission, index: int, after: str | None) -> Script:
+        batch = submission.request.batches[index]
+        job, is_array = plan.jobs[batch.jobs[0]], len(batch.jobs) > 1
+        log = file_pattern(submission.log(index, "TASK"))
+        options: dict[str, str | bool] = {
+            "job-name": batch.name,
+            "nodes": str(job.placement.nodes),
+            "ntasks-per-node": str(job.devices_per_node),
+            "output": ("%a" if is_array else "0").join(log.rsplit("TASK", 1)),
+            "signal": f"USR2@{self._warning_s}",
+            "requeue" if self._may_requeue else "no-requeue": True,
             **self._options,
         }
-        gpus = self._gpus_to_ask_for(job.placement)
-        if gpus and not any(name in options for name in _ASKS_FOR_GPUS):
+        if not submission.request.read_only:
+            options |= sbatch_options("limits", job.placement.limit_options)
+        if not self._asks_for_gpus_itself and (
+            gpus := self.partition.gpus_to_ask_for(job.placement)
+        ):
             options["gpus-per-node"] = str(gpus)  # per task, cgroups would hide a rank's peers
-        # From Slurm 22.05, srun no longer inherits this one from sbatch.
-        cpus = [f"--cpus-per-task={n}" for n in [options.get("cpus-per-task")] if n]
-        srun = ["srun", "--kill-on-bad-exit=1", *cpus, *self._srun, *worker_command(attempt)]
-        with tempfile.TemporaryDirectory() as scratch, _outside_any_allocation():
-            executor = _ScriptExecutor(scratch)
-            executor.update_parameters(
-                nodes=job.placement.nodes,
-                ntasks_per_node=job.devices_per_node,
-                # Carrying on after a failed `module load` would measure something else.
-                setup=["set -e", *self._setup],
-                stderr_to_stdout=True,
-                use_srun=False,
-                wckey=None,
-                additional_parameters={k.replace("-", "_"): v for k, v in options.items()},
-            )
-            try:
-                return executor.submit_command(shlex.join(srun), attempt.script)
-            except (FailedJobError, FailedSubmissionError) as error:
-                raise InputError(
-                    f"Slurm refused a job of {job.placement.nodes} node(s) with "
-                    f"{job.devices_per_node} device(s) each: {' '.join(str(error).split())}. "
-                    "Check nodes, devices and the launcher's keys against `sinfo`."
-                ) from None
+        if job.placement.node:
+            options["nodelist"] = job.placement.node
+        if is_array:
+            throttle = f"%{self._max_running}" if self._max_running else ""
+            options["array"] = f"0-{len(batch.jobs) - 1}{throttle}"
+        if after:
+            options["dependency"] = f"afterany:{after},{options.get('dependency', '')}".rstrip(",")
 
-    def states(self, job_ids: Sequence[str]) -> dict[str, JobState]:
-        return scheduler.job_states(job_ids)
+        srun = ["srun", "--kill-on-bad-exit=1", f"--task-epilog={submission.epilog}"]
+        if self.mpi:
+            srun.append(f"--mpi={self.mpi}")
+        if cpus := options.get("cpus-per-task"):  # from Slurm 22.05, srun does not inherit it
+            srun.append(f"--cpus-per-task={cpus}")
+        command = shlex.join([*srun, *self._srun, *worker_command(submission, index)])
+        task = '"$SLURM_ARRAY_TASK_ID"' if is_array else "0"
+        setup = [*self._setup, f"export {SUBMISSION_VARIABLE}={batch.name}"]
+        return Script(options, setup, f"{command} {task}")
 
-    def cancel(self, job_ids: Sequence[str]) -> None:
-        with suppress(scheduler.SchedulerError):  # the stop request ends them all the same
-            scheduler.ask("scancel", *job_ids)
 
-    def _gpus_to_ask_for(self, placement: Placement) -> int:
-        counts = self._gpu_counts - {0}
-        if placement.backend == "cpu" or (placement.backend == "auto" and not counts):
-            return 0
-        if isinstance(devices := placement.devices, int):
-            return devices
-        if devices != "all" and all(isinstance(entry, int) for entry in devices):
-            return max(map(int, devices)) + 1
-        if len(counts) != 1:
-            raise InputError(
-                f"Cannot tell how many GPUs to ask for: this partition's nodes have "
-                f"{checks.shown(sorted(self._gpu_counts))}. Give devices as a count, or choose "
-                "a partition of like nodes with launcher.partition."
-            )
-        return counts.pop()
-
-    @cached_property
-    def _gpu_counts(self) -> set[int]:
-        """The numbers of GPUs on the nodes that the job could get."""
-        try:
-            listed = scheduler.gpus_per_node()
-        except scheduler.SchedulerError as error:
-            raise InputError(f"Slurm does not answer: {error}. Try `sinfo`.") from None
-        by_name = {name.rstrip("*"): counts for name, counts in listed.items()}
-        asked = self._options.get("partition") or os.environ.get("SBATCH_PARTITION")
-        default = [name.rstrip("*") for name in listed if name.endswith("*")]
-        names = str(asked).split(",") if asked else default or list(by_name)
-        for name in names:
-            if name not in by_name:
-                raise InputError(f"Slurm has no partition {name}. {suggest(name, by_name)}")
-        return set().union(*(by_name[name] for name in names))
+def _write_epilog(submission: Submission) -> None:
+    """Slurm runs this after each rank, however it ended, and needs no admin's help to do so."""
+    submission.epilog.write_text(
+        "#!/bin/sh\n"
+        f"cd {shlex.quote(str(Path.cwd()))}\n"
+        f"exec {shlex.quote(sys.executable)} -m gpujobs.devices.repair\n"
+    )
+    submission.epilog.chmod(0o700)
 
 
 def _line(key: str, value: Any) -> str:
@@ -163,42 +204,13 @@ def _line(key: str, value: Any) -> str:
     return text
 
 
-def _time_limit(value: Any) -> str:
-    text = checks.text("launcher.time", value)
-    if not re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}|UNLIMITED|INFINITE", text, re.IGNORECASE):
-        advice = "Use minutes, hours:minutes:seconds, or days-hours."
-        raise checks.invalid("launcher.time", value, advice)
-    return text
-
-
-def _sbatch_options(listed: Any) -> dict[str, str | bool]:
+def sbatch_options(key: str, listed: Any) -> dict[str, str | bool]:
     options: dict[str, str | bool] = {}
-    for option in checks.texts("launcher.sbatch", listed):
+    for option in checks.texts(key, listed):
         if not (found := re.fullmatch(r"--([a-z][a-z-]*)(?:[= ]([^\r\n]*))?", option)):
             advice = "List long options, one to an entry, as in [--exclusive, --mem=64G]."
-            raise checks.invalid("launcher.sbatch", repr(option), advice)
+            raise checks.invalid(key, repr(option), advice)
         if found[1] in _OURS:
-            raise InputError(f"launcher.sbatch cannot set --{found[1]}. Use {_OURS[found[1]]}.")
+            raise InputError(f"{key} cannot set --{found[1]}. Use {_OURS[found[1]]}.")
         options[found[1]] = True if found[2] is None else found[2]
     return options
-
-
-def _file_pattern(path: Path) -> str:
-    """`path` as Slurm must be given it, since it expands %j and the like."""
-    if re.search(r"[\r\n\\]", str(path)):
-        raise InputError(
-            "Slurm cannot write to a path with a line break or a backslash. Choose another output."
-        )
-    return str(path).replace("%", "%%")
-
-
-@contextmanager
-def _outside_any_allocation() -> Iterator[None]:
-    """An enclosing job's variables, such as SLURM_CPU_BIND, would be applied to the new job."""
-    inside = "SLURM_JOB_ID" in os.environ
-    names = [name for name in os.environ if name.startswith("SLURM_") and name != "SLURM_CONF"]
-    hidden = {name: os.environ.pop(name) for name in names if inside}
-    try:
-        yield
-    finally:
-        os.environ.update(hidden)

@@ -1,4 +1,5 @@
 # Dense matrix multiplication through the device's BLAS.
 _target_: gpujobs.benchmarks.builtin.Builtin
 kernel: gemm
-n: null  # a problem size that replaces the one of the size class
+n: null       # a problem size that replaces the one of the size class
+timeout: 900  # seconds beyond the window after which it counts as hung

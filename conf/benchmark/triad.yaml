@@ -1,4 +1,5 @@
 # Memory bandwidth: a = b + s * c over arrays larger than any cache.
 _target_: gpujobs.benchmarks.builtin.Builtin
 kernel: triad
-n: null  # a problem size that replaces the one of the size class
+n: null       # a problem size that replaces the one of the size class
+timeout: 900  # seconds beyond the window after which it counts as hung

@@ -19,6 +19,15 @@ class Outcome:
     metrics: Sequence[Metric]
 
 
+@dataclass(frozen=True)
+class Estimate:
+    """How long a cell takes, for packing jobs and for previews."""
+
+    run_s: float
+    start_s: float = 0.0  # of each child
+    is_guess: bool = False
+
+
 class Trial(Protocol):
     """A benchmark on one device. It serves run after run, until one fails or is profiled."""
 
@@ -49,5 +58,7 @@ class Benchmark(Protocol):
 
     def check_machine(self, backend: str) -> None:
         """Raise InputError if this machine lacks something that the benchmark needs."""
+
+    def estimate(self, cell: Cell) -> Estimate: ...
 
     def trial(self, cell: Cell, spawner: Spawner) -> Trial: ...

@@ -10,7 +10,7 @@ import time
 from typing import Any
 
 from gpujobs import checks
-from gpujobs.benchmarks.base import Outcome
+from gpujobs.benchmarks.base import Estimate, Outcome
 from gpujobs.benchmarks.kernels import KERNELS
 from gpujobs.devices.nvidia import cuda_major_version
 from gpujobs.errors import InputError, RunFailed, RunSkipped
@@ -20,29 +20,38 @@ from gpujobs.store.records import Metric
 
 # A GPU's energy counter steps every 100 ms, which is 1% of 10 s. A CPU device has no such counter.
 DEFAULT_DURATION_S = {"cuda": 10.0, "cpu": 1.0}
-# Beyond the window itself. It is there to end a hang, so it is generous.
-PATIENCE_S = 900.0
+
+
+def require_cupy(what: str) -> None:
+    if not importlib.util.find_spec("cupy"):
+        package = f"cupy-cuda{cuda_major_version()}x[ctk]"
+        install = shlex.join([sys.executable, "-m", "pip", "install", package])
+        raise InputError(
+            f"{what} needs CuPy to run on a GPU, and it is not installed. "
+            f"Run `{install}`, or pass backend=cpu to measure the CPU."
+        )
 
 
 class Builtin:
     labelled_by = ("precision", "size")
     fixed_length = True
 
-    def __init__(self, kernel: Any, n: Any = None) -> None:
+    def __init__(self, kernel: Any, n: Any, timeout: Any) -> None:
         self.kernel = checks.one_of("benchmark.kernel", kernel, KERNELS)
         self.n = None if n is None else checks.whole_number("benchmark.n", n, 1, 10**12)
+        self.timeout_s = checks.seconds("benchmark.timeout", timeout)
 
     def check(self, cell: Cell) -> None:
         checks.one_of("precision", cell.precision, KERNELS[self.kernel].metrics)
 
     def check_machine(self, backend: str) -> None:
-        if backend == "cuda" and not importlib.util.find_spec("cupy"):
-            package = f"cupy-cuda{cuda_major_version()}x[ctk]"
-            install = shlex.join([sys.executable, "-m", "pip", "install", package])
-            raise InputError(
-                f"{self.kernel} needs CuPy to run on a GPU, and it is not installed. "
-                f"Run `{install}`, or pass backend=cpu to measure the CPU."
-            )
+        if backend == "cuda":
+            require_cupy(self.kernel)
+
+    def estimate(self, cell: Cell) -> Estimate:
+        backend = "cpu" if cell.placement.backend == "cpu" else "cuda"
+        window_s = cell.duration_s or DEFAULT_DURATION_S[backend]
+        return Estimate(run_s=window_s + 0.5, start_s=5.0)
 
     def trial(self, cell: Cell, spawner: Spawner) -> "BuiltinTrial":
         return BuiltinTrial(self, cell, spawner)
@@ -98,7 +107,7 @@ class BuiltinTrial:
     def finish(self) -> None:
         assert self._child
         self._channel.shutdown(socket.SHUT_WR)
-        self._child.wait(PATIENCE_S)
+        self._child.wait(self._benchmark.timeout_s)
 
     def close(self) -> None:
         if self._child:
@@ -108,7 +117,7 @@ class BuiltinTrial:
 
     def _ask(self, request: str, **arguments: Any) -> Any:
         assert self._child
-        patience_s = PATIENCE_S + arguments.get("duration_s", 0)
+        patience_s = self._benchmark.timeout_s + arguments.get("duration_s", 0)
         deadline_s = time.monotonic() + patience_s
         try:
             self._channel.sendall(json.dumps([request, arguments]).encode() + b"\n")
@@ -120,7 +129,7 @@ class BuiltinTrial:
         except ConnectionError:
             line = b""
         if not line:
-            self._child.wait(PATIENCE_S)
+            self._child.wait(self._benchmark.timeout_s)
             raise RunFailed("the benchmark ended before it was done")
         verdict, content = json.loads(line)
         if verdict != "ok":

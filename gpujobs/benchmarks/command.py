@@ -5,23 +5,28 @@ import shutil
 from typing import Any
 
 from gpujobs import checks
-from gpujobs.benchmarks.base import Outcome
+from gpujobs.benchmarks.base import Estimate, Outcome
 from gpujobs.benchmarks.patterns import MetricPattern, read_metrics
-from gpujobs.devices.base import host_name
 from gpujobs.errors import InputError
+from gpujobs.machine import host_name
 from gpujobs.process import Child, Spawner
 from gpujobs.store.plan import Cell
 from gpujobs.store.records import Metric
+
+_GUESSED_RUN_S = 60.0
 
 
 class Command:
     labelled_by = ()
     fixed_length = False
 
-    def __init__(self, command: Any, mode: Any, timeout: Any, metrics: Any) -> None:
+    def __init__(
+        self, command: Any, mode: Any, timeout: Any, metrics: Any, estimate: Any = None
+    ) -> None:
         self.arguments = _arguments(command)
         checks.one_of("benchmark.mode", mode, ("per_device",))
         self.timeout_s = None if timeout is None else checks.seconds("benchmark.timeout", timeout)
+        self.estimate_s = estimate and checks.seconds("benchmark.estimate", estimate)
         self.patterns = [
             MetricPattern.from_config(name, config)
             for name, config in checks.mapping("benchmark.metrics", metrics).items()
@@ -36,6 +41,10 @@ class Command:
                 f"There is no executable {program} on {host_name()}. In benchmark.command, name "
                 "a program on PATH or give its path, as in ./app."
             )
+
+    def estimate(self, cell: Cell) -> Estimate:
+        run_s = self.estimate_s or self.timeout_s or _GUESSED_RUN_S
+        return Estimate(run_s, is_guess=not self.estimate_s)
 
     def trial(self, cell: Cell, spawner: Spawner) -> "CommandTrial":
         return CommandTrial(self, spawner)

@@ -1,3 +1,4 @@
 """The command line. Each command imports what it needs, so that --help stays quick."""
 
-COMMANDS = ("summary", "export")  # anything else starts a campaign
+# Anything else starts a campaign.
+COMMANDS = ("status", "resume", "cancel", "summary", "export", "restore", "doctor")

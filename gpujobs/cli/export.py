@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
-from gpujobs.analysis import Campaign, load
+from gpujobs.analysis import Campaign
+from gpujobs.cli.layout import FORMATS, print_frame
 from gpujobs.cli.parser import Parser
-from gpujobs.cli.tables import FORMATS, print_table
+from gpujobs.cli.standing import ask_launcher
+from gpujobs.store.campaign import CampaignFolder
 
 _TABLES = {
     "runs": Campaign.runs,
@@ -21,5 +23,6 @@ def run(arguments: list[str]) -> int:
     parser.add_argument("--table", choices=_TABLES, default="devices", help="default: devices")
     parser.add_argument("--format", choices=FORMATS, default="csv", help="default: csv")
     options = parser.parse_args(arguments)
-    print_table(_TABLES[options.table](load(options.campaign)), options.format)
+    folder = CampaignFolder.open(options.campaign)
+    print_frame(_TABLES[options.table](Campaign(folder, ask_launcher(folder))), options.format)
     return 0

@@ -2,24 +2,24 @@
 
 import sys
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from pathlib import Path
 from typing import Self
 
 import rich.console
 import rich.progress
 
 from gpujobs.store.attempt import Event, Kind
-from gpujobs.store.plan import Plan
+from gpujobs.store.plan import Plan, Run, Step
 from gpujobs.store.records import Status
 
 
 class Forecast:
     """Time left, from how long each cell's steps have taken so far."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._untried = Counter(step.run.cell for job in plan.jobs for step in plan.steps(job))
+    def __init__(self, steps: Iterable[Step]) -> None:
+        self._untried = Counter(step.run.cell for step in steps)
         self._untried_steps = self._untried.total()
         self._steps_left: dict[int, int] = {}
         self._last_s: dict[int, float] = {}
@@ -27,12 +27,12 @@ class Forecast:
         self._steps_done = 0
 
     def add(self, cell: int, seconds: float) -> None:
-        if cell in self._untried:
-            self._steps_left[cell], self._last_s[cell] = self._untried.pop(cell), 0.0
+        if cell not in self._steps_left:
+            self._steps_left[cell], self._last_s[cell] = self._untried.pop(cell, 0), 0.0
             self._untried_steps -= self._steps_left[cell]
         # The latest step is the best guide, since a cell's first one also compiles and allocates.
         self._tried_s -= self._steps_left[cell] * self._last_s[cell]
-        self._steps_left[cell] -= 1
+        self._steps_left[cell] = max(0, self._steps_left[cell] - 1)  # a requeue adds steps
         self._last_s[cell] = seconds
         self._tried_s += self._steps_left[cell] * seconds
         self._total_s += seconds
@@ -44,13 +44,14 @@ class Forecast:
 
 
 class Progress:
-    def __init__(self, plan: Plan, folder: Path) -> None:
+    def __init__(self, plan: Plan, runs: Sequence[Run]) -> None:
         self._plan = plan
-        self._folder = folder
         self._cells = {run.run_id: run.cell for job in plan.jobs for run in job.runs}
-        self._forecast = Forecast(plan)
-        self._done = 0
-        self._said_hello = False
+        self._forecast = Forecast(plan.steps(runs))
+        self._to_do = {run.run_id for run in runs}
+        self._done: set[int] = set()
+        self._jobs_at_work = 0
+        self._greetings: set[str] = set()
         self._bar = rich.progress.Progress(
             rich.progress.BarColumn(bar_width=20),
             rich.progress.MofNCompleteColumn(),
@@ -61,7 +62,7 @@ class Progress:
             refresh_per_second=4,
             disable=not sys.stderr.isatty(),
         )
-        self._task = self._bar.add_task("waiting to start", total=len(self._cells), left="-:--:--")
+        self._task = self._bar.add_task("waiting to start", total=len(runs), left="-:--:--")
 
     def __enter__(self) -> Self:
         if not self._bar.disable:
@@ -74,32 +75,35 @@ class Progress:
                 self._bar.stop()
 
     def say(self, text: str) -> None:
-        # Not before there is something to say: a job that is refused leaves no campaign behind.
-        if not self._said_hello:
-            self._said_hello = True
-            cells, runs = len(self._plan.cells), len(self._cells)
-            self.say(f"Campaign {self._folder}: {cells} cell(s), {runs} run(s).")
         with suppress(OSError):  # with the terminal gone, jobs must still be seen to their end
             print(text, file=sys.stderr, flush=True)
 
-    def note(self, job: int, event: Event) -> None:
-        if event.kind == Kind.STARTED:
+    def note(self, event: Event) -> None:
+        self._jobs_at_work += (event.kind == Kind.STARTED) - (event.kind == Kind.ENDED)
+        if event.kind == Kind.STARTED and event.text not in self._greetings:
+            self._greetings.add(event.text)
             self.say(f"Running on {event.text}.")
         elif event.kind == Kind.WARNING:
             self.say(f"Warning: {event.text}.")
+        elif (event.kind, event.status) == (Kind.ENDED, Status.PENDING):
+            self.say(f"A job was {event.text}.")
         elif event.run_id is not None:
-            self._note_step(self._cells[event.run_id], event)
+            self._note_step(event.run_id, event)
 
-    def _note_step(self, cell: int, event: Event) -> None:
+    def _note_step(self, run_id: int, event: Event) -> None:
+        cell = self._cells[run_id]
         name = f"{'warming up ' if event.is_warmup else ''}{self._plan.cells[cell]}"
         if event.kind == Kind.BEGAN:
             self._bar.update(self._task, description=name)
             return
         self._forecast.add(cell, event.seconds)
-        left = timedelta(seconds=round(self._forecast.seconds_left))
-        self._done += not event.is_warmup
-        self._bar.update(self._task, completed=self._done, left=str(left))
+        left = timedelta(seconds=round(self._forecast.seconds_left / max(1, self._jobs_at_work)))
+        if not event.is_warmup:
+            self._done.add(run_id)
+            self._to_do.add(run_id)  # on other devices, more may have to be done again
+        done, total = len(self._done), len(self._to_do)
+        self._bar.update(self._task, completed=done, total=total, left=str(left))
         # Skipped runs are announced together at the end.
         is_news = event.status == Status.FAILED or (self._bar.disable and event.status == Status.OK)
         if is_news and not event.is_warmup:
-            self.say(f"[{self._done}/{len(self._cells)}, {left} left] {name}: {event.status}")
+            self.say(f"[{done}/{total}, {left} left] {name}: {event.status}")

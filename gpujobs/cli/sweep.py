@@ -6,8 +6,13 @@
   gpujobs benchmark=maxflops devices=[0,1] precision=fp64
 
 commands:
+  gpujobs status DIR    how far a campaign has come
+  gpujobs resume DIR    run what it still lacks
+  gpujobs cancel DIR    stop it
   gpujobs summary DIR   per-device and summed throughput of a campaign
   gpujobs export DIR    one of its tables, as CSV or JSON
+  gpujobs restore       undo limits that a killed job left on this node
+  gpujobs doctor        what works here, and how to fix what does not
 """
 
 import argparse
@@ -20,7 +25,7 @@ from gpujobs.cli import COMMANDS
 from gpujobs.cli.parser import Parser
 from gpujobs.errors import InputError
 
-_GROUPS = ("benchmark", "profiler", "launcher", "sweep")
+_GROUPS = ("benchmark", "profiler", "launcher", "limits", "site", "sweep")
 _INFO_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
@@ -49,10 +54,16 @@ def run(arguments: list[str]) -> int:
     if not options.multirun:
         sweep.refuse_if_swept()
 
-    from gpujobs.cli.campaign import run_campaign
     from gpujobs.plan.build import build_plan
 
-    return run_campaign(build_plan(sweep, arguments))
+    planned = build_plan(sweep, arguments)
+    if planned.dry_run:
+        from gpujobs.cli.preview import preview
+
+        return preview(planned)
+    from gpujobs.cli.campaign import start_campaign
+
+    return start_campaign(planned)
 
 
 def _advice_for(word: str) -> str:

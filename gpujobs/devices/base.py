@@ -1,10 +1,10 @@
 """What every kind of device provides."""
 
 import os
-import socket
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
+
+from gpujobs.machine import host_name
 
 READ_ONLY_VARIABLE = "GPUJOBS_READ_ONLY"
 
@@ -30,6 +30,9 @@ class PowerRange:
 
 class Controls(Protocol):
     """A device's settings. Each method may raise a DeviceError."""
+
+    def index(self) -> int:
+        """The number by which the vendor's tools know the device here."""
 
     def power_range(self) -> PowerRange: ...
 
@@ -71,13 +74,9 @@ def is_read_only() -> bool:
     return os.environ.get(READ_ONLY_VARIABLE, "").strip().lower() not in ("", "0", "false", "no")
 
 
-def host_name() -> str:
-    return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
-
-
-def boot_id() -> str:
-    """Differs between machines, and on one machine after a reboot."""
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+def refuse_if_read_only() -> None:
+    if is_read_only():
+        raise Unavailable(f"{READ_ONLY_VARIABLE} forbids changing a device")
 
 
 def describe(device: Device) -> str:

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from gpujobs.devices.base import Controls, Unavailable, host_name
+from gpujobs.devices.base import Controls, Unavailable
+from gpujobs.machine import host_name
 
 _THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA")
 

@@ -8,19 +8,25 @@ import fcntl
 import json
 import os
 import stat
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpujobs.devices.base import Controls, Device, DeviceError, Unavailable, boot_id, describe
+from gpujobs.devices.base import Controls, Device, DeviceError, Unavailable, describe
+from gpujobs.devices.routes import routed
 from gpujobs.errors import RunFailed, RunSkipped
+from gpujobs.machine import SUBMISSION_VARIABLE, boot_id
 from gpujobs.store.files import write_json
+from gpujobs.store.plan import Routes
 
 FOLDER_VARIABLE = "GPUJOBS_JOURNAL_DIR"
 
 # NVML keeps milliwatts, but a board may round to the watt.
 LIMIT_TOLERANCE_W = 0.6
+# A site's command can outlive the rank that started it, and take effect this much later.
+_COMMAND_LAG_S = 2.0
 
 
 class NotRestored(RunFailed):
@@ -29,10 +35,12 @@ class NotRestored(RunFailed):
 
 @dataclass(frozen=True)
 class Entry:
+    routes: Routes  # what changed the device can also change it back
     found_limit_w: float | None = None
     set_limit_w: float | None = None
     clock_locked: bool = False
     boot_id: str = field(default_factory=boot_id)
+    submission: str = field(default_factory=lambda: os.environ.get(SUBMISSION_VARIABLE, ""))
 
 
 class Journal:
@@ -43,16 +51,16 @@ class Journal:
 
     def write(self, entry: Entry) -> None:
         try:
-            write_json(self._path, entry)
+            write_json(self._path, entry, mode=0o600)
         except OSError as error:
             raise Unavailable(f"cannot write {self._path}: {error.strerror}") from error
         self._written = entry
 
-    def replay(self) -> None:
-        """Put back what the entry says was changed. It stays in the journal until that worked."""
+    def replay(self) -> bool:
+        """Undo the entry, which stays until that has worked. Returns whether there was one."""
         if not (entry := self._written or self._left_behind()):
-            return
-        controls = self._device.controls()
+            return False
+        controls = routed(self._device, entry.routes)
         failures = []
         for undo, by_hand in (
             (self._unlock_clock, "-rgc"),
@@ -69,13 +77,28 @@ class Journal:
             )
         self._path.unlink(missing_ok=True)
         self._written = None
+        return True
 
     def _left_behind(self) -> Entry | None:
         try:
-            entry = Entry(**json.loads(self._path.read_bytes()))
-        except (FileNotFoundError, ValueError, TypeError):
+            info = self._path.lstat()
+            if not _is_ours_alone(info):
+                raise NotRestored(
+                    f"other users could have written {self._path}, so it is not replayed. Check "
+                    f"the limit and clock of {describe(self._device)}, and then delete that file"
+                )
+            stored = json.loads(self._path.read_bytes())
+            entry = Entry(**stored | {"routes": Routes(**stored["routes"])})
+        except FileNotFoundError:
             return None
-        return entry if entry.boot_id == boot_id() else None  # a reboot has undone it already
+        except (ValueError, TypeError, KeyError):
+            entry = None  # entries are renamed into place, so only a crashed node tears one
+        if not entry or entry.boot_id != boot_id():  # a reboot has undone it already
+            self._path.unlink(missing_ok=True)
+            return None
+        if entry.routes.power_command or entry.routes.lock_clock_command:
+            time.sleep(min(max(0, info.st_mtime + _COMMAND_LAG_S - time.time()), _COMMAND_LAG_S))
+        return entry
 
     def _unlock_clock(self, controls: Controls, entry: Entry) -> None:
         if entry.clock_locked:
@@ -94,10 +117,18 @@ class Journal:
             raise Unavailable(f"its limit stays at {now_w:g} W")
 
 
+def journaled_uuids(submission: str | None) -> Iterator[str]:
+    """The devices that one submission's jobs, or any of this user's, have not put back."""
+    for path in sorted(private_folder().glob("*.json")):
+        with suppress(OSError, ValueError, KeyError):  # its job may be restoring it just now
+            if not submission or json.loads(path.read_bytes())["submission"] == submission:
+                yield path.stem
+
+
 @contextmanager
 def open_journal(device: Device, *, to_change: bool) -> Iterator[Journal]:
     """Hold a device's journal, so that no other job mistakes our limit for the one to restore."""
-    folder = _private_folder()
+    folder = private_folder()
     try:
         lock = (folder / f"{device.uuid}.lock").open("a+")
     except OSError as error:
@@ -114,7 +145,7 @@ def open_journal(device: Device, *, to_change: bool) -> Iterator[Journal]:
         yield Journal(folder, device)
 
 
-def _private_folder() -> Path:
+def private_folder() -> Path:
     # Not $TMPDIR, which Slurm sites make anew for each job.
     folder = Path(os.environ.get(FOLDER_VARIABLE) or f"/tmp/gpujobs-{os.getuid()}")
     advice = f"Set {FOLDER_VARIABLE} to a node-local folder of your own"
@@ -123,6 +154,10 @@ def _private_folder() -> Path:
         info = folder.lstat()
     except OSError as error:
         raise Unavailable(f"cannot make the journal {folder}: {error.strerror}. {advice}") from None
-    if not stat.S_ISDIR(info.st_mode) or info.st_uid != os.getuid() or info.st_mode & 0o022:
+    if not (stat.S_ISDIR(info.st_mode) and _is_ours_alone(info)):
         raise Unavailable(f"other users could write to the journal {folder}. {advice}")
     return folder
+
+
+def _is_ours_alone(info: os.stat_result) -> bool:
+    return info.st_uid == os.getuid() and not info.st_mode & (stat.S_IWGRP | stat.S_IWOTH)

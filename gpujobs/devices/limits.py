@@ -7,13 +7,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from gpujobs.devices.base import (
-    READ_ONLY_VARIABLE,
     Device,
     Unavailable,
     describe,
-    is_read_only,
+    refuse_if_read_only,
 )
 from gpujobs.devices.journal import LIMIT_TOLERANCE_W, Entry, Journal, open_journal
+from gpujobs.devices.routes import routed
 from gpujobs.errors import RunFailed, RunSkipped
 from gpujobs.store.plan import DEFAULT, Cell
 
@@ -70,8 +70,8 @@ def limited(device: Device, cell: Cell) -> Iterator[float]:
         limit_w = clock_mhz = None
         try:
             device.controls()
-            if to_change and is_read_only():
-                raise Unavailable(f"{READ_ONLY_VARIABLE} forbids changing a device")
+            if to_change:
+                refuse_if_read_only()
             journal = held.enter_context(open_journal(device, to_change=to_change))
         except Unavailable as reason:
             if to_change:
@@ -92,22 +92,33 @@ def limited(device: Device, cell: Cell) -> Iterator[float]:
         _read_back(lambda: _discrepancy(device, limit_w, clock_mhz), patience_s=0)
 
 
+def confirm_clock(cell: Cell, mean_clock_mhz: float) -> None:
+    """An idle GPU reads low whether or not it is locked, so the window itself is the real test."""
+    if cell.clock != DEFAULT and mean_clock_mhz > int(cell.clock) + CLOCK_TOLERANCE_MHZ:
+        raise RunFailed(
+            f"the clock was locked at {cell.clock} MHz, but it averaged {mean_clock_mhz:.0f} MHz"
+        )
+
+
 def _apply(device: Device, cell: Cell, journal: Journal) -> tuple[float | None, int | None]:
-    controls = device.controls()
-    entry = Entry()
+    """What an sbatch option fixed for the whole job is left to the site, and only read back."""
+    controls = routed(device, cell.routes)
+    entry = Entry(cell.routes)
     with _skipped_if_refused("set the power limit of", device):
         if (limit_w := requested_limit_w(cell.power_limit, device)) is not None:
-            found_w = controls.power_limit_w()
+            is_per_job = cell.routes.power_option is not None
+            found_w = controls.power_range().default_w if is_per_job else controls.power_limit_w()
             if limit_w > found_w and not cell.allow_raise:
                 raise RunSkipped(
                     f"{limit_w:g} W is above the {found_w:g} W that {describe(device)} was found "
                     "at. Pass allow_raise=true if you may raise it"
                 )
-            if limit_w != found_w:
+            if limit_w != found_w and not is_per_job:
                 journal.write(entry := replace(entry, found_limit_w=found_w, set_limit_w=limit_w))
                 controls.set_power_limit(limit_w)
     with _skipped_if_refused("lock the clock of", device):
-        if (clock_mhz := requested_clock_mhz(cell.clock, device)) is not None:
+        clock_mhz = requested_clock_mhz(cell.clock, device)
+        if clock_mhz is not None and not cell.routes.clock_option:
             journal.write(replace(entry, clock_locked=True))
             try:
                 controls.lock_clock(clock_mhz)
@@ -122,7 +133,11 @@ def _skipped_if_refused(action: str, device: Device) -> Iterator[None]:
     try:
         yield
     except Unavailable as reason:
-        advice = ". That needs root" if "permission" in str(reason).lower() else ""
+        advice = (
+            ". That needs root, or a site's route in limits="
+            if "permission" in str(reason).lower()
+            else ""
+        )
         raise RunSkipped(f"cannot {action} {describe(device)}: {reason}{advice}") from None
 
 

@@ -8,17 +8,16 @@ from typing import Any
 import pynvml
 
 from gpujobs.devices.base import (
-    READ_ONLY_VARIABLE,
     Controls,
     Device,
     DeviceError,
     DeviceLost,
     PowerRange,
     Unavailable,
-    host_name,
-    is_read_only,
+    refuse_if_read_only,
 )
 from gpujobs.errors import InputError
+from gpujobs.machine import host_name
 
 _FIELD_POWER_INSTANT = 186
 _FIELD_UNION_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal")  # by valueType
@@ -75,6 +74,9 @@ class NvidiaControls:
     def __init__(self, handle: Any) -> None:
         self._handle = handle
 
+    def index(self) -> int:
+        return int(_call("nvmlDeviceGetIndex", self._handle))
+
     def power_range(self) -> PowerRange:
         min_mw, max_mw = _call("nvmlDeviceGetPowerManagementLimitConstraints", self._handle)
         default_mw = _call("nvmlDeviceGetPowerManagementDefaultLimit", self._handle)
@@ -103,9 +105,7 @@ class NvidiaControls:
         self._change("nvmlDeviceResetGpuLockedClocks")
 
     def _change(self, function: str, *arguments: int) -> None:
-        """The only path by which gpujobs alters an NVIDIA GPU."""
-        if is_read_only():
-            raise Unavailable(f"{READ_ONLY_VARIABLE} is set")
+        refuse_if_read_only()
         _call(function, self._handle, *arguments)
 
 
@@ -192,6 +192,12 @@ def visible_gpus() -> list[Device | None]:
     if not (visible := _listed_gpus(listed, boards)):
         raise Unavailable(f"CUDA_VISIBLE_DEVICES={listed!r} hides every GPU")
     return visible
+
+
+def gpu_by_uuid(uuid: str) -> Device:
+    """Whatever CUDA_VISIBLE_DEVICES says. Raises a DeviceError if NVML cannot reach it."""
+    _call("nvmlInit")
+    return NvidiaGpu(_call("nvmlDeviceGetHandleByUUID", uuid))
 
 
 def _board(index: int) -> Device | None:

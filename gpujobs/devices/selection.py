@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from gpujobs.checks import shown
-from gpujobs.devices.base import Device, Unavailable, host_name
+from gpujobs.devices.base import Device, Unavailable
 from gpujobs.devices.cpu import CpuDevice, split_cores
 from gpujobs.devices.nvidia import visible_gpus
 from gpujobs.errors import InputError
+from gpujobs.machine import host_name
 from gpujobs.store.plan import DeviceChoice, Placement
 
 DEFAULT_CPU_DEVICES = 2

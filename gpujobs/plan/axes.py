@@ -13,7 +13,7 @@ from gpujobs.errors import InputError
 from gpujobs.plan.hydra_loader import Composed, Loader
 
 MAX_RUNS = 1_000_000
-_NOT_SWEPT = ("launcher", "output", "seed", "sweep")
+_NOT_SWEPT = ("dry_run", "launcher", "limits", "output", "seed", "site", "sweep", "wait")
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,23 @@ def from_command_line(loader: Loader, arguments: Sequence[str]) -> list[Axis]:
         if argument == "sweep":
             argument = "sweep=default"
         key, _, value = argument.partition("=")
-        axis = _output(value) if key == "output" else _parsed(loader, argument)
+        # Hydra's grammar has no room for most paths, or for a list of nodes such as gpu[01-16].
+        is_raw = key in ("output", "launcher.nodelist")
+        axis = _as_typed(key, value) if is_raw else _parsed(loader, argument)
         axes[axis.key] = axis
     return list(axes.values())
 
 
-def from_sweep_file(loader: Loader, composed: Composed) -> list[Axis]:
+def refuse_too_many(runs: int, at_least: bool = False) -> None:
+    if runs > MAX_RUNS:
+        raise InputError(
+            f"The sweep has {'at least ' * at_least}{runs:,} runs, and a campaign holds at most "
+            f"{MAX_RUNS:,}. Lower repeats, or split it into several."
+        )
+
+
+def from_sweep_file(loader: Loader, composed: Composed, sweep: dict[str, Any]) -> list[Axis]:
     """An axis is a list of values, or text in Hydra's grammar, as hydra.sweeper.params has it."""
-    sweep = checks.mapping("sweep", composed.config.get("sweep"), ("axes",))
     written = composed.sweeper_params | checks.mapping("sweep.axes", sweep.get("axes"))
     axes = []
     for name, values in written.items():
@@ -59,15 +68,14 @@ def from_sweep_file(loader: Loader, composed: Composed) -> list[Axis]:
     return axes
 
 
-def _output(path: str) -> Axis:
-    """Hydra's grammar has no room for most paths, so this one key is taken as typed."""
-    if quoted := re.fullmatch(r"""(['"])(.*)\1""", path):
-        return Axis("output", (quoted[2],))
-    if "," in path:
+def _as_typed(key: str, text: str) -> Axis:
+    if quoted := re.fullmatch(r"""(['"])(.*)\1""", text):
+        return Axis(key, (quoted[2],))
+    if key == "output" and "," in text:
         raise InputError(
-            f"output cannot be swept. If the comma is part of the path, write \"output='{path}'\"."
+            f"output cannot be swept. If the comma is part of the path, write \"output='{text}'\"."
         )
-    return Axis("output", (None if path == "null" else path,))
+    return Axis(key, (None if text == "null" else text,))
 
 
 def _parsed(loader: Loader, text: str) -> Axis:

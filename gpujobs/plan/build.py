@@ -2,8 +2,9 @@
 
 import os
 import random
+import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -12,8 +13,8 @@ from gpujobs import checks, components
 from gpujobs.devices.base import is_read_only
 from gpujobs.errors import InputError
 from gpujobs.launchers.base import Launcher
-from gpujobs.plan.axes import MAX_RUNS
-from gpujobs.plan.cells import checked_cell, component
+from gpujobs.plan.axes import refuse_too_many
+from gpujobs.plan.cells import EACH, checked_cell, component
 from gpujobs.plan.compose import CellConfig, Sweep
 from gpujobs.plan.jobs import arrange
 from gpujobs.store.plan import Cell, Plan
@@ -26,17 +27,24 @@ class Planned:
     plan: Plan
     launcher: Launcher
     output: Path | None
+    dry_run: bool
+    wait: bool
 
 
 def build_plan(sweep: Sweep, arguments: Sequence[str]) -> Planned:
     first = next(sweep.cells())
-    cells = _distinct_cells(sweep)
+    checked_cell(first)  # so that every key below is known to be there
+    dry_run = checks.switch("dry_run", first.config["dry_run"])
     launcher_component = component("launcher", first)
     launcher: Launcher = components.build(launcher_component)
+    if not dry_run:
+        launcher.require_tools()
     seed = first.config["seed"]
     seed = random.randrange(_MAX_SEED) if seed is None else seed
     seed = checks.whole_number("seed", seed, 0, _MAX_SEED)
+    cells = _distinct_cells(sweep, launcher)
     plan = Plan(
+        campaign_id=secrets.token_hex(4),
         gpujobs_version=gpujobs.__version__,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         arguments=tuple(arguments),
@@ -45,28 +53,34 @@ def build_plan(sweep: Sweep, arguments: Sequence[str]) -> Planned:
         seed=seed,
         launcher=launcher_component,
         cells=cells,
-        jobs=arrange(cells, seed, launcher.admit),
+        jobs=arrange(cells, seed, launcher),
     )
-    return Planned(plan, launcher, _output(first))
+    wait = checks.switch("wait", first.config["wait"])
+    return Planned(plan, launcher, output_path(first), dry_run, wait)
 
 
-def _distinct_cells(sweep: Sweep) -> tuple[Cell, ...]:
+def _distinct_cells(sweep: Sweep, launcher: Launcher) -> tuple[Cell, ...]:
     """A value listed twice, perhaps as 250 and 250W, is one cell."""
-    cells: dict[str, Cell] = {}
+    cells: dict[str, tuple[Cell, Sequence[str | None]]] = {}
     runs = 0
     for source in sweep.cells():
         cell = checked_cell(source)
-        if cells.setdefault(repr(cell.labels), cell) is cell:
-            runs += cell.repeats
-        if runs > MAX_RUNS:
-            raise InputError(
-                f"The sweep has over {MAX_RUNS:,} runs, the most that a campaign holds. "
-                "Lower repeats, or split it into several."
-            )
-    return tuple(cells.values())
+        nodes = launcher.node_names() if source.config["nodes"] == EACH else [None]
+        if (key := repr(cell.labels)) not in cells:
+            cells[key] = cell, nodes
+            refuse_too_many(runs := runs + cell.repeats * len(nodes), at_least=True)
+    return tuple(_on(node, cell) for cell, nodes in cells.values() for node in nodes)
 
 
-def _output(source: CellConfig) -> Path | None:
+def _on(node: str | None, cell: Cell) -> Cell:
+    """Each node's runs are cells of their own, so that no figure is a mean over nodes unawares."""
+    if node is None:
+        return cell
+    labels = {**cell.labels, "node": node}
+    return replace(cell, placement=replace(cell.placement, node=node), labels=labels)
+
+
+def output_path(source: CellConfig) -> Path | None:
     if (output := source.config["output"]) is None:
         return None
     if not (path := checks.text("output", output)):

@@ -9,16 +9,18 @@ from gpujobs import checks, components
 from gpujobs.errors import InputError
 from gpujobs.plan.axes import MAX_RUNS
 from gpujobs.plan.compose import CellConfig
+from gpujobs.plan.routes import checked_routes, limit_options
 from gpujobs.store.plan import DEFAULT, Cell, Component, DeviceChoice, Placement, Sampling
 from gpujobs.store.records import SENSORS
 
+EACH = "each"
 MAX_NODES = 100_000
 MAX_DEVICES_PER_NODE = 256
 MIN_SAMPLING_INTERVAL_S = 0.005
 _KEYS = (
     *("benchmark", "profiler", "launcher", "power_limit", "clock", "allow_raise"),
     *("nodes", "devices", "backend", "size", "precision", "duration", "repeats", "warmup"),
-    *("seed", "telemetry", "output"),
+    *("seed", "telemetry", "limits", "output", "dry_run", "wait"),
 )
 
 
@@ -27,6 +29,8 @@ def checked_cell(source: CellConfig) -> Cell:
     benchmark, profiler = component("benchmark", source), component("profiler", source)
     _check_keys("", config, _KEYS, required=_KEYS, variables=source.variables)
     power_limit, clock = _power_limit(config["power_limit"]), _clock(config["clock"])
+    allow_raise = checks.switch("allow_raise", config["allow_raise"])
+    routes = checked_routes(config["limits"])
     built = components.build(benchmark)
     components.build(profiler)
 
@@ -41,19 +45,21 @@ def checked_cell(source: CellConfig) -> Cell:
         benchmark,
         profiler,
         Placement(
-            checks.whole_number("nodes", config["nodes"], 1, MAX_NODES),
+            _nodes(config["nodes"]),
             _devices(config["devices"]),
             checks.one_of("backend", config["backend"], ("auto", "cuda", "cpu")),
+            limit_options=limit_options(routes, power_limit, clock, allow_raise),
         ),
         power_limit,
         clock,
-        allow_raise=checks.switch("allow_raise", config["allow_raise"]),
+        allow_raise,
+        routes,
         size=checks.whole_number("size", config["size"], 1, 4),
         precision=checks.text("precision", config["precision"]),
         duration_s=_duration_s(config["duration"]),
         repeats=checks.whole_number("repeats", config["repeats"], 1, MAX_RUNS),
         warmup=checks.whole_number("warmup", config["warmup"], 0, 1000),
-        sampling=_sampling(config["telemetry"]),
+        sampling=_sampling(config["telemetry"], clock),
         labels=labels | {key: _label(value) for key, value in others.items() if key not in labels},
         config=json.loads(json.dumps(config, default=str), parse_constant=str),
     )
@@ -110,6 +116,14 @@ def _clock(value: Any) -> str:
     return found[1]
 
 
+def _nodes(value: Any) -> int:
+    if value == EACH:
+        return 1
+    if isinstance(value, str):
+        raise checks.invalid("nodes", value, "Use a count, or each. Names go in launcher.nodelist.")
+    return checks.whole_number("nodes", value, 1, MAX_NODES)
+
+
 def _devices(value: Any) -> DeviceChoice:
     if value == "all":
         return "all"
@@ -137,10 +151,12 @@ def _duration_s(value: Any) -> float | None:
     return None if value == "auto" else checks.seconds("duration", value)
 
 
-def _sampling(value: Any) -> Sampling:
+def _sampling(value: Any, clock: str) -> Sampling:
     given = checks.mapping("telemetry", value, ("interval", "fields"))
     fields = checks.texts("telemetry.fields", given.get("fields"))
     chosen = {checks.one_of("telemetry.fields", field, SENSORS) for field in fields}
+    if clock != DEFAULT:
+        chosen.add("clock_mhz")  # which is how a lock is read back
     return Sampling(
         checks.seconds("telemetry.interval", given.get("interval"), MIN_SAMPLING_INTERVAL_S),
         tuple(sensor for sensor in SENSORS if sensor in chosen),

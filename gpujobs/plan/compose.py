@@ -6,7 +6,6 @@ set on the result as plain data.
 
 import copy
 import json
-import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +18,8 @@ from omegaconf import OmegaConf
 from gpujobs import checks
 from gpujobs.errors import InputError, suggest
 from gpujobs.plan import axes as axes_of
-from gpujobs.plan.axes import MAX_RUNS, Axis
+from gpujobs.plan.axes import Axis
+from gpujobs.plan.grid import Grid
 from gpujobs.plan.hydra_loader import Composed, Loader, explained
 
 # A key under one of these applies to the benchmarks or profilers that have it.
@@ -41,21 +41,19 @@ class Sweep:
         typed = axes_of.from_command_line(loader, arguments)
         first = self._compose([_selection(a, a.values[0]) for a in typed if self._is_file(a)])
         self.name = first.choices.get("sweep")
-        by_key = {axis.key: axis for axis in axes_of.from_sweep_file(loader, first)}
+        rules = checks.mapping("sweep", first.config.get("sweep"), ("axes", "pair", "exclude"))
+        written = axes_of.from_sweep_file(loader, first, rules)
         # Command-line axes replace those of the file, in the file's order.
-        self.axes = list((by_key | {axis.key: axis for axis in typed}).values())
+        self.axes = list({axis.key: axis for axis in (*written, *typed)}.values())
         self._typed = typed
         self._file_axes = [axis for axis in self.axes if self._is_file(axis)]
-        self._value_axes = [axis for axis in self.axes if axis not in self._file_axes]
-        if (cells := self.cell_count) > MAX_RUNS:
-            raise InputError(
-                f"The sweep has {cells:,} cells, and a campaign holds at most {MAX_RUNS:,} runs. "
-                "Split it into several."
-            )
-
-    @property
-    def cell_count(self) -> int:
-        return math.prod(len(axis.values) for axis in self.axes)
+        self._value_axes = [axis for axis in self.axes if not self._is_file(axis)]
+        self._grid = Grid(self.axes, written, rules)
+        repeats = next(
+            (a.values for a in self.axes if a.key == "repeats"), [first.config.get("repeats")]
+        )
+        counts = [count if type(count) is int else 1 for count in repeats]  # checked in each cell
+        axes_of.refuse_too_many(self._grid.size * max(len(counts), sum(counts)) // len(counts))
 
     @property
     def first_selections(self) -> list[str]:
@@ -69,13 +67,13 @@ class Sweep:
                     if axis.key in ("devices", "benchmark.command", "telemetry.fields")
                     else f"{axis} is a sweep: add -m to run it."
                 )
-        if self.cell_count > 1:
-            raise InputError(f"sweep={self.name} has {self.cell_count} cells: add -m to run them.")
+        if self._grid.size > 1:
+            raise InputError(f"sweep={self.name} has {self._grid.size} cells: add -m to run them.")
 
     def notices(self) -> list[str]:
         chosen = {
             f"{group}/{option}"
-            for _, composed in self._composed
+            for composed in self._composed
             for group, option in composed.choices.items()
         }
         replacements = map(self._loader.replaces_built_in, sorted(chosen))
@@ -84,33 +82,26 @@ class Sweep:
     def cells(self, *, resolve: bool = True) -> Iterator[CellConfig]:
         owned = {axis.key for axis in self._value_axes if self._has_an_owner(axis)}
         added = {axis.key.rpartition(".")[2] for axis in self._value_axes if "+" in axis.prefix}
-        for files, composed in self._composed:
-            applicable = [
-                axis
-                for axis in self._value_axes
-                if axis.key not in owned or _has(composed.config, axis)
-            ]
-            for values in product(*(axis.values for axis in applicable)):
-                config = copy.deepcopy(composed.config)
-                config.pop("sweep", None)
-                for axis, value in zip(applicable, values, strict=True):
-                    _apply(config, axis, copy.deepcopy(value))
-                chosen = files | {a.key: v for a, v in zip(applicable, values, strict=True)}
-                swept = {axis.key: chosen.get(axis.key) for axis in self.axes if axis.is_swept}
-                references = re.findall(r"\$\{([^}]*)", json.dumps(config, default=str))
-                variables = frozenset(re.findall(r"[\w-]+", " ".join(references))) | added
-                if references and resolve:
-                    config = _resolved(config)
-                yield CellConfig(config, composed.choices, swept, variables)
+        for chosen in self._grid:
+            composed = self._compose([_selection(a, chosen[a.key]) for a in self._file_axes])
+            config = copy.deepcopy(composed.config)
+            config.pop("sweep", None)
+            for axis in self._value_axes:
+                if axis.key in owned and not _has(composed.config, axis):
+                    chosen[axis.key] = None
+                else:
+                    _apply(config, axis, copy.deepcopy(chosen[axis.key]))
+            swept = {axis.key: chosen[axis.key] for axis in self.axes if axis.is_swept}
+            references = re.findall(r"\$\{([^}]*)", json.dumps(config, default=str))
+            variables = frozenset(re.findall(r"[\w-]+", " ".join(references))) | added
+            if references and resolve:
+                config = _resolved(config)
+            yield CellConfig(config, composed.choices, swept, variables)
 
     @cached_property
-    def _composed(self) -> list[tuple[dict[str, Any], Composed]]:
-        keys = [axis.key for axis in self._file_axes]
+    def _composed(self) -> list[Composed]:
         return [
-            (
-                dict(zip(keys, options, strict=True)),
-                self._compose(list(map(_selection, self._file_axes, options))),
-            )
+            self._compose(list(map(_selection, self._file_axes, options)))
             for options in product(*(axis.values for axis in self._file_axes))
         ]
 
@@ -131,11 +122,11 @@ class Sweep:
         per_file = axis.key.partition(".")[0] in _PER_FILE and "." in axis.key
         if not per_file:
             return False
-        if any(_has(composed.config, axis) for _, composed in self._composed):
+        if any(_has(composed.config, axis) for composed in self._composed):
             return True
         if "+" not in axis.prefix:
             group, name = axis.key.split(".")[:2]
-            keys = {key for _, composed in self._composed for key in composed.config.get(group, ())}
+            keys = {key for composed in self._composed for key in composed.config.get(group, ())}
             raise InputError(
                 f"No {group} in this campaign has the key {group}.{name}. "
                 + suggest(name, keys - {"_target_"})
@@ -189,7 +180,7 @@ def _unknown_key(path: str, siblings: dict[str, Any], axis: Axis) -> str:
     parent, _, name = path.rpartition(".")
     if not siblings:
         return f"There is no key {path} yet. To add it, write +{axis.key}=..."
-    keys = {*siblings, *(() if parent else ("sweep",))} - {"_target_"}
+    keys = {*siblings, *(() if parent else ("site", "sweep"))} - {"_target_"}
     advice = suggest(name, keys)
     if parent == "launcher" and not advice.startswith("Did"):
         advice += " Slurm's keys come with launcher=slurm."

@@ -36,6 +36,8 @@ class _ExactFileSource(FileConfigSource):
         text, content = read_yaml(path)
         with explained(f"In {path}: "):
             config, header = OmegaConf.create(content), self._get_header_dict(text)
+        if config_path.startswith("site/"):  # whose keys are those of the top level
+            header["package"] = header.get("package") or "_global_"
         return ConfigResult(self.provider, f"file://{self.path}", config, header)
 
 

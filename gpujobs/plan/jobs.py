@@ -1,35 +1,113 @@
-"""Order the cells' runs into shuffled blocks, and the blocks into jobs."""
+"""Order the cells' runs into shuffled blocks, and pack the blocks into jobs."""
 
+import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from itertools import count
 
+from gpujobs import components
+from gpujobs.benchmarks.base import Estimate
+from gpujobs.errors import InputError
+from gpujobs.launchers.base import Launcher
 from gpujobs.store.plan import Cell, Job, Placement, Run
 
 # Cells that differ only in these are compared with each other, so they share blocks.
 _WITHIN_A_BLOCK = ("power_limit", "clock")
 
 
-def arrange(
-    cells: Sequence[Cell], seed: int, devices_per_node: Callable[[Placement, list[Cell]], int]
-) -> tuple[Job, ...]:
-    """One job for each placement, in which a benchmark's blocks follow each other."""
-    families: dict[Placement, dict[str, list[int]]] = {}
+@dataclass(frozen=True)
+class _Block:
+    cells: list[int]  # in the order they run
+    repeat: int
+    runs_s: float
+    warm_up_s: float  # paid by the first block of a family in each job
+
+
+Family = list[_Block]  # the repeats of cells that are compared with each other
+
+
+@dataclass
+class _Load:
+    blocks: list[_Block] = field(default_factory=list)
+    seconds: float = 0.0
+
+
+def arrange(cells: Sequence[Cell], seed: int, launcher: Launcher) -> tuple[Job, ...]:
+    run_ids, block_ids = count(), count()
+    jobs: list[Job] = []
+    for placement, families in _families(cells, seed, launcher.time_limit.total_s):
+        members = [cells[index] for family in families for index in family[0].cells]
+        devices_per_node = launcher.admit(placement, members)
+        for load in _packed(families, launcher.time_limit.usable_s):
+            runs = tuple(
+                Run(next(run_ids), index, block.repeat, block_id)
+                for block, block_id in zip(load.blocks, block_ids, strict=False)
+                for index in block.cells
+            )
+            jobs.append(Job(len(jobs), placement, devices_per_node, load.seconds, runs))
+    return tuple(jobs)
+
+
+def _families(
+    cells: Sequence[Cell], seed: int, time_limit_s: float
+) -> Iterator[tuple[Placement, list[Family]]]:
+    """Groups of families that may share a job."""
+    compared: dict[Placement, dict[str, list[int]]] = {}
     for index, cell in enumerate(cells):
         others = repr([item for item in cell.labels.items() if item[0] not in _WITHIN_A_BLOCK])
-        families.setdefault(cell.placement, {}).setdefault(others, []).append(index)
+        compared.setdefault(cell.placement, {}).setdefault(others, []).append(index)
 
-    shuffler, run_ids, blocks = random.Random(seed), count(), count()
-    jobs: list[Job] = []
-    for placement, placed in families.items():
-        runs: list[Run] = []
-        for family in placed.values():
-            for repeat in range(max(cells[index].repeats for index in family)):
-                block = next(blocks)
-                # A warm GPU draws more, so no limit may always come first.
-                for index in shuffler.sample(family, len(family)):
-                    if repeat < cells[index].repeats:
-                        runs.append(Run(next(run_ids), index, repeat, block))
-        members = [cells[index] for family in placed.values() for index in family]
-        jobs.append(Job(len(jobs), placement, devices_per_node(placement, members), tuple(runs)))
-    return tuple(jobs)
+    @cache
+    def estimate(index: int) -> Estimate:
+        found: Estimate = components.build(cells[index].benchmark).estimate(cells[index])
+        return found
+
+    shuffler = random.Random(seed)
+
+    def block(indices: list[int], repeat: int) -> _Block:
+        # A warm GPU draws more, so no limit may always come first.
+        order = [i for i in shuffler.sample(indices, len(indices)) if repeat < cells[i].repeats]
+        start_s = estimate(order[0]).start_s
+        is_profiled = cells[order[0]].profiler.name != "none"  # and so starts afresh each run
+        steps_s = [estimate(index).run_s + start_s * is_profiled for index in order]
+        warm_up_s = sum(s * cells[i].warmup for s, i in zip(steps_s, order, strict=True))
+        made = _Block(order, repeat, sum(steps_s), warm_up_s + start_s * (not is_profiled))
+        if made.runs_s + made.warm_up_s > time_limit_s and not estimate(order[0]).is_guess:
+            raise InputError(
+                f"One block of {cells[order[0]].benchmark.name} needs about "
+                f"{math.ceil((made.runs_s + made.warm_up_s) / 60)} minutes with its warm-up, and a "
+                f"job has {time_limit_s / 60:g}. Raise launcher.time, or use fewer limits."
+            )
+        return made
+
+    is_unpaired = any(placement.limit_options for placement in compared)
+    for placement, groups in compared.items():
+        families = [
+            [block(indices, repeat) for repeat in range(max(cells[i].repeats for i in indices))]
+            for indices in groups.values()
+        ]
+        if not is_unpaired:
+            yield placement, families
+            continue
+        # Limits are then compared over jobs, so only another job counts as another repeat.
+        for repeat in range(max(map(len, families))):
+            yield placement, [[family[repeat]] for family in families if repeat < len(family)]
+
+
+def _packed(families: list[Family], usable_s: float) -> list[_Load]:
+    """In order. A block is never split, and a family only if no job could hold it."""
+    loads = [_Load()]
+    for family in families:
+        whole_s = family[0].warm_up_s + sum(block.runs_s for block in family)
+        for block in family:
+            is_first = block is family[0]
+            needs_s = block.runs_s + block.warm_up_s * is_first
+            wants_s = whole_s if is_first and whole_s <= usable_s else needs_s
+            if loads[-1].blocks and loads[-1].seconds + wants_s > usable_s + 1e-6:
+                loads.append(_Load())
+                needs_s = block.runs_s + block.warm_up_s
+            loads[-1].blocks.append(block)
+            loads[-1].seconds += needs_s
+    return loads

@@ -39,7 +39,7 @@ class _Loader(yaml.SafeLoader):
             if key.value in seen:
                 raise yaml.MarkedYAMLError(None, None, f"{key.value} is set twice", key.start_mark)
             seen.add(key.value)
-            if key.value in ("command", "benchmark.command"):
+            if key.value.endswith("command"):
                 _keep_as_text(value)
         return super().construct_mapping(node, deep)
 

@@ -6,8 +6,6 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from gpujobs.store.files import write_json
-
 
 class Kind(StrEnum):
     STARTED = "started"  # every rank has its device
@@ -28,14 +26,6 @@ class Event:
 
 
 @dataclass(frozen=True)
-class Launch:
-    """The submitter's side of the story, which stands in when the ranks die without a word."""
-
-    job_id: str
-    end_state: str | None = None
-
-
-@dataclass(frozen=True)
 class Attempt:
     campaign_dir: Path
     job: int
@@ -44,18 +34,6 @@ class Attempt:
     @property
     def folder(self) -> Path:
         return self.campaign_dir / "jobs" / f"job{self.job}-attempt{self.number}"
-
-    @property
-    def script(self) -> Path:
-        return self.folder / "sbatch.sh"
-
-    @property
-    def job_log(self) -> Path:
-        return self.folder / "job.log"
-
-    @property
-    def stop_request(self) -> Path:
-        return self.folder / "stop"
 
     def rank_log(self, rank: int) -> Path:
         return self.folder / f"rank{rank}.log"
@@ -73,15 +51,6 @@ class Attempt:
     def short(self, path: Path) -> str:
         """How messages name a file, so that they stay true when the campaign is moved."""
         return str(path.relative_to(self.campaign_dir))
-
-    def launch(self) -> Launch | None:
-        try:
-            return Launch(**json.loads((self.folder / "launch.json").read_bytes()))
-        except (FileNotFoundError, ValueError):
-            return None
-
-    def record_launch(self, launch: Launch) -> None:
-        write_json(self.folder / "launch.json", launch)
 
     @property
     def event_log(self) -> Path:

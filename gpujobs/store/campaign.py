@@ -4,8 +4,9 @@ import json
 import os
 import re
 import shutil
+import time
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from itertools import count
 from pathlib import Path
 from typing import Self
@@ -14,7 +15,8 @@ from gpujobs.errors import InputError
 from gpujobs.store import FORMAT_VERSION
 from gpujobs.store.attempt import Attempt
 from gpujobs.store.files import write_json
-from gpujobs.store.plan import Job, Plan
+from gpujobs.store.plan import Plan
+from gpujobs.store.submission import Launch, Submission, submission_numbers
 
 _PLAN = "plan.json"
 
@@ -28,7 +30,7 @@ class CampaignFolder:
     def create(cls, output: Path | None, plan: Plan) -> Self:
         """Store `plan` in `output`, or in a new folder under campaigns/."""
         try:
-            path = _claim(output) if output else _claim_fresh(Path("campaigns"))
+            path = _claim(output) if output else _claim_fresh()
             write_json(path / _PLAN, {"format_version": FORMAT_VERSION, **vars(plan)})
         except OSError as error:
             raise InputError(
@@ -64,47 +66,63 @@ class CampaignFolder:
         numbers = sorted((int(match[1]), int(match[2])) for match in matches)
         return [Attempt(self.path, job, number) for job, number in numbers]
 
-    def new_attempt(self, job: Job) -> Attempt:
-        for number in count(1):
-            attempt = Attempt(self.path, job.index, number)
-            try:
-                attempt.folder.mkdir()
-            except FileExistsError:
-                continue
-            break
-        return attempt
+    def submissions(self) -> list[Submission]:
+        try:
+            return [Submission.open(self.path, n) for n in submission_numbers(self.path)]
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise InputError(
+                f"A record in {self.path / 'submissions'} cannot be read ({error}). "
+                "Restore it from a copy of the campaign."
+            ) from error
+
+    def launches(self, submissions: list[Submission] | None = None) -> dict[int, list[Launch]]:
+        """The launches of each job that has had any, oldest first."""
+        by_job: dict[int, list[Launch]] = {}
+        for submission in self.submissions() if submissions is None else submissions:
+            for launch in submission.launches():
+                by_job.setdefault(launch.job, []).append(launch)
+        return by_job
 
     def discard(self) -> None:
         """Free the folder of a campaign in which nothing was submitted."""
         (self.path / _PLAN).unlink()
-        shutil.rmtree(self.path / "jobs")
+        for name in ("jobs", "submissions"):
+            shutil.rmtree(self.path / name, ignore_errors=True)
         if not self.path.is_symlink() and self.path != Path.cwd() and not any(self.path.iterdir()):
             self.path.rmdir()
 
 
 def _claim(path: Path) -> Path:
-    occupied = InputError(
-        f"output={path} already exists and is not an empty folder. "
-        "Nothing is ever overwritten: choose a new folder."
-    )
-    if os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir())):
-        raise occupied
+    refuse_if_occupied(path)
     try:
         (path / "jobs").mkdir(parents=True)  # atomic, so of two campaigns only one gets the folder
     except FileExistsError:
-        raise occupied from None
+        refuse_if_occupied(path)
+        raise
     return path
 
 
-def _claim_fresh(parent: Path) -> Path:
-    stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
-    parent.mkdir(exist_ok=True)
-    for number in count(1):
-        try:
-            return _claim(parent / (stamp if number == 1 else f"{stamp}_{number}"))
-        except InputError:
-            continue
-    raise AssertionError("unreachable")
+def fresh_path() -> Path:
+    return Path("campaigns", time.strftime("%Y-%m-%d_%H-%M-%S"))
+
+
+def refuse_if_occupied(path: Path) -> None:
+    if os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir())):
+        raise InputError(
+            f"output={path} already exists and is not an empty folder. Nothing is ever "
+            "overwritten: choose a new folder, or finish that campaign with `gpujobs resume`."
+        )
+
+
+def _claim_fresh() -> Path:
+    stem = path = fresh_path()
+    stem.parent.mkdir(exist_ok=True)
+    for number in count(2):
+        with suppress(InputError):
+            _claim(path)
+            break
+        path = stem.with_name(f"{stem.name}_{number}")
+    return path
 
 
 def _not_a_campaign(path: Path) -> str:

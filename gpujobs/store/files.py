@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: Any, mode: int = 0o666) -> None:
     """Replace `path` durably. Dataclasses in `content` become objects."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with draft.open("w", encoding="ascii") as file:
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
+    with os.fdopen(descriptor, "w", encoding="ascii") as file:
         file.write(json.dumps(content, default=vars) + "\n")
         file.flush()
         os.fsync(file.fileno())

@@ -1,6 +1,6 @@
 """The plan: what a campaign will run, as frozen records that are stored as plain JSON."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal, Self
@@ -35,18 +35,34 @@ class Sampling:
 
 
 @dataclass(frozen=True)
+class Routes:
+    """How limits and clocks are set: by NVML, unless a command or an sbatch option is given."""
+
+    power_command: str | None = None
+    lock_clock_command: str | None = None
+    unlock_clock_command: str | None = None
+    power_option: str | None = None
+    clock_option: str | None = None
+    default_power_w: float | None = None
+
+
+@dataclass(frozen=True)
 class Placement:
     """Where a cell asks to run. Cells with equal placements can share a job."""
 
     nodes: int
     devices: DeviceChoice
     backend: str
+    node: str | None = None  # the one node to run on
+    limit_options: tuple[str, ...] = ()  # sbatch options that fix the limit or clock of the job
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         devices = data["devices"]
         devices = tuple(devices) if isinstance(devices, list) else devices
-        return cls(data["nodes"], devices, data["backend"])
+        return cls(
+            data["nodes"], devices, data["backend"], data["node"], tuple(data["limit_options"])
+        )
 
 
 @dataclass(frozen=True)
@@ -57,6 +73,7 @@ class Cell:
     power_limit: str  # "default", watts as in "250", or "70%"
     clock: str  # "default", or MHz as in "1200"
     allow_raise: bool
+    routes: Routes
     size: int
     precision: str
     duration_s: float | None  # None lets the benchmark choose for the back end
@@ -76,6 +93,7 @@ class Cell:
             "benchmark": Component(**data["benchmark"]),
             "profiler": Component(**data["profiler"]),
             "placement": Placement.from_json(data["placement"]),
+            "routes": Routes(**data["routes"]),
             "sampling": Sampling(sampling["interval_s"], tuple(sampling["sensors"])),
         }
         return cls(**data | nested)
@@ -94,6 +112,7 @@ class Job:
     index: int
     placement: Placement
     devices_per_node: int
+    estimated_s: float
     runs: tuple[Run, ...]  # in the order they are run
 
     @property
@@ -119,6 +138,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Plan:
+    campaign_id: str
     gpujobs_version: str
     created: str
     arguments: tuple[str, ...]
@@ -129,10 +149,15 @@ class Plan:
     cells: tuple[Cell, ...]
     jobs: tuple[Job, ...]
 
-    def steps(self, job: Job) -> Iterator[Step]:
-        """A job's runs in order, with each cell's warm-ups ahead of its first block."""
+    @property
+    def is_unpaired(self) -> bool:
+        """Whether the site fixes a limit for each job, so that no block can hold several."""
+        return any(job.placement.limit_options for job in self.jobs)
+
+    def steps(self, runs: Iterable[Run]) -> Iterator[Step]:
+        """`runs` in order, with each cell's warm-ups ahead of its first block."""
         warm: set[int] = set()
-        for _, members in groupby(job.runs, key=lambda run: run.block):
+        for _, members in groupby(runs, key=lambda run: run.block):
             block = list(members)
             for run in block:
                 if run.cell not in warm:

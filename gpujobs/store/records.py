@@ -38,6 +38,7 @@ class Flag(StrEnum):
     COUNTER_FAULT = "counter_fault"
     ENERGY_MISMATCH = "energy_mismatch"
     THROTTLED = "throttled"
+    UNPAIRED = "unpaired"
 
 
 Cautions = dict[Flag, str]  # each flag with what was seen, in words

@@ -5,7 +5,7 @@ readable after SIGKILL. It is never locked: NFS may refuse that, and it shuts ou
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, astuple, fields
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpujobs.store import FORMAT_VERSION
+from gpujobs.store.attempt import Attempt
 from gpujobs.store.ordered_file import OrderedFile
 from gpujobs.store.plan import Cell, Run
 from gpujobs.store.records import SENSORS, Metric, ProfileEntry, Result, Sample, ShardHeader
@@ -119,21 +120,28 @@ def _storable(value: Any) -> Any:
     return value
 
 
-class DamagedShard(Exception):
-    pass
+Content = tuple[ShardHeader, list[NDArray[np.void]]]
 
 
-def read_shard(path: Path, *tables: str) -> tuple[ShardHeader, list[NDArray[np.void]]]:
-    """A shard's header and the named tables, in which text is UTF-8 bytes."""
-    # A live rank may grow the file between our opening it and reading a table.
-    for _ in range(_READ_TRIES):
+def read_shards(attempt: Attempt, tables: Sequence[str], damaged: list[str]) -> Iterator[Content]:
+    """Each shard's header and tables, with text as UTF-8 bytes. The unreadable go in `damaged`."""
+    for path in attempt.shards():
         try:
-            with h5py.File(path, "r", locking=False) as file:
-                header = ShardHeader(*(_plain(file.attrs[f.name]) for f in fields(ShardHeader)))
-                return header, [file[name][()] for name in tables]
+            yield _read(path, tables, _READ_TRIES)
         except _DAMAGE as error:
-            problem = str(error)
-    raise DamagedShard(problem)
+            damaged.append(f"{attempt.short(path)} is damaged and was left out: {error}")
+
+
+def _read(path: Path, tables: Sequence[str], tries: int) -> Content:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            header = ShardHeader(*(_plain(file.attrs[f.name]) for f in fields(ShardHeader)))
+            return header, [file[name][()] for name in tables]
+    except _DAMAGE:
+        if tries == 1:
+            raise
+    # A live rank may have grown the file between our opening it and reading a table.
+    return _read(path, tables, tries - 1)
 
 
 def _plain(attribute: Any) -> Any:

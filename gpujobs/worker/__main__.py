@@ -1,16 +1,16 @@
-"""What a launcher starts once per rank: python -m gpujobs.worker CAMPAIGN JOB ATTEMPT."""
+"""What a launcher starts once per rank: python -m gpujobs.worker CAMPAIGN SUBMISSION BATCH TASK."""
 
 import sys
 from pathlib import Path
 
 import mpi4py
 
-from gpujobs.store.attempt import Attempt
+from gpujobs.store.submission import Launch, Submission
 
 if __name__ == "__main__":
     mpi4py.rc.thread_level = "funneled"  # only the main thread calls MPI
 
     from gpujobs.worker.job import serve
 
-    campaign, job, number = sys.argv[1:]
-    sys.exit(serve(Attempt(Path(campaign), int(job), int(number))))
+    number, batch, task = map(int, sys.argv[2:])
+    sys.exit(serve(Launch(Submission.open(Path(sys.argv[1]), number), batch, task)))

@@ -3,10 +3,11 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from gpujobs.devices.base import Device, boot_id, host_name
+from gpujobs.devices.base import Device
 from gpujobs.devices.cpu import CpuDevice, physical_core
 from gpujobs.devices.selection import Survey, choose_cpus, choose_gpus, survey
 from gpujobs.errors import InputError
+from gpujobs.machine import boot_id, host_name
 from gpujobs.store.plan import Job
 from gpujobs.store.records import Cautions, Flag, Status
 from gpujobs.worker.world import World
@@ -17,6 +18,7 @@ class Binding:
     device: Device
     local_rank: int
     cautions: Cautions
+    devices: frozenset[str]  # of the whole job
     announcement: str  # what the whole job runs on
 
 
@@ -29,7 +31,7 @@ class _View:
     cores: set[int]
 
 
-def bind(world: World, job: Job) -> Binding:
+def bind(world: World, job: Job, is_unpaired: bool) -> Binding:
     """Raises the same InputError on every rank if any of them is left without a device."""
     if world.size != job.ranks:
         raise InputError(
@@ -71,10 +73,14 @@ def bind(world: World, job: Job) -> Binding:
         cautions[Flag.SHARED_CORES] = (
             "there are more CPU devices than cores, so devices share cores and slow each other"
         )
+    if is_unpaired:
+        cautions[Flag.UNPAIRED] = (
+            "the site fixes the limit for each job, so limits are compared unpaired, over jobs"
+        )
     announcement = f"{world.size} x {device.name}"
     if fallbacks[0]:
         announcement += f". These are CPU devices, because {fallbacks[0]}"
-    return Binding(device, local_rank, cautions, announcement)
+    return Binding(device, local_rank, cautions, frozenset(uuids), announcement)
 
 
 def _pick(job: Job, mine: Survey, node: list[_View], local_rank: int) -> Device:

@@ -9,57 +9,100 @@ from datetime import UTC, datetime
 from mpi4py import MPI
 
 import gpujobs
-from gpujobs.devices.base import READ_ONLY_VARIABLE, host_name
+from gpujobs.devices.base import READ_ONLY_VARIABLE
 from gpujobs.errors import InputError
+from gpujobs.launchers import scheduler
+from gpujobs.machine import host_name
 from gpujobs.store.attempt import Attempt, Event, Kind
 from gpujobs.store.campaign import CampaignFolder
-from gpujobs.store.plan import Plan
 from gpujobs.store.records import ShardHeader, Status
 from gpujobs.store.shard import ShardWriter
+from gpujobs.store.submission import Launch
+from gpujobs.store.verdicts import runs_to_do, stored_verdicts
 from gpujobs.worker.binding import Binding, bind
 from gpujobs.worker.rank import Rank
 from gpujobs.worker.world import Stopped, World
 
+_OUT_OF_REQUEUES = "the job has been requeued as often as launcher.max_requeues allows"
 
-def serve(attempt: Attempt) -> int:
+
+def serve(launch: Launch) -> int:
     """Do this rank's part of a job, and return its exit status."""
-    world = World(attempt.stop_request)
+    world = World(launch.submission.stop_request)
     world.catch_signals()  # after MPI has started, since its libraries install handlers too
+    folder = CampaignFolder.open(launch.submission.campaign_dir)
+    if folder.launches()[launch.job][-1] != launch:
+        print("This job has been submitted again since, so this copy does nothing.")
+        os._exit(1)
+    # Slurm starts the same script again when it requeues a job.
+    requeues = int(os.environ.get("SLURM_RESTART_COUNT") or 0)
+    requeues_left = folder.plan.launcher.options.get("max_requeues", 0) - requeues
+    attempt = Attempt(folder.path, launch.job, launch.first_attempt + requeues)
+
     ending = Event(Kind.ENDED, status=Status.OK)
     all_went_well = False
     try:
-        all_went_well = _run_job(world, attempt, CampaignFolder.open(attempt.campaign_dir).plan)
+        attempt.folder.mkdir(parents=True, exist_ok=True)
+        if requeues_left < 0:
+            raise Stopped(_OUT_OF_REQUEUES)
+        all_went_well = _run_job(world, folder, launch, attempt)
     except InputError as error:
         ending = Event(Kind.ENDED, str(error).rstrip("."), status=Status.FAILED)
     except Stopped as stop:
-        ending = Event(Kind.ENDED, str(stop), status=Status.INTERRUPTED)
+        ending = _after_a_stop(stop, launch, requeues_left)
     except Exception as error:
         traceback.print_exc()
         reason = (
-            f"rank {world.rank} on {host_name()} could not go on: {error}. "
-            f"See {attempt.short(attempt.job_log)}"
+            f"rank {world.rank} on {host_name()} could not go on: {error}. See {launch.log_name}"
         )
         world.stop_all(reason)
         ending = Event(Kind.ENDED, reason, status=Status.INTERRUPTED)
+
     with suppress(OSError):  # even with a full disk, the others must be waited for
         _tell(world, attempt, ending)
+    if world.rank == 0 and ending.status == Status.PENDING:
+        _requeue(attempt)
     if not world.leave():
         os._exit(1)  # MPI's shutdown would wait for ever on the collectives that were cut short
     return 0 if all_went_well else 1
 
 
-def _run_job(world: World, attempt: Attempt, plan: Plan) -> bool:
-    if plan.read_only:
+def _after_a_stop(stop: Stopped, launch: Launch, requeues_left: int) -> Event:
+    if launch.submission.stop_request.exists():
+        return Event(Kind.ENDED, "the campaign was stopped", status=Status.INTERRUPTED)
+    if not (stop.is_time_warning and launch.submission.request.is_queued):
+        return Event(Kind.ENDED, str(stop), status=Status.INTERRUPTED)
+    if requeues_left > 0:
+        return Event(Kind.ENDED, "requeued at its time limit", status=Status.PENDING)
+    return Event(Kind.ENDED, f"{stop}, and {_OUT_OF_REQUEUES}", status=Status.INTERRUPTED)
+
+
+def _requeue(attempt: Attempt) -> None:
+    try:
+        scheduler.ask("scontrol", "requeue", os.environ["SLURM_JOB_ID"])
+    except scheduler.SchedulerError as error:
+        attempt.add_event(Event(Kind.WARNING, f"the job could not be requeued: {error}"))
+
+
+def _run_job(world: World, folder: CampaignFolder, launch: Launch, attempt: Attempt) -> bool:
+    plan, request = folder.plan, launch.submission.request
+    if request.read_only:
         os.environ[READ_ONLY_VARIABLE] = "1"  # a site may keep variables from reaching a job
     job = plan.jobs[attempt.job]
-    binding = bind(world, job)
+    binding = bind(world, job, plan.is_unpaired)
+    runs = []
+    if world.rank == 0:
+        verdicts = stored_verdicts(folder.attempts(), job).by_run
+        runs = runs_to_do(job, verdicts, request.redo, launch.first_attempt, binding.devices)
+    runs = world.share(runs)
+
     _tell(world, attempt, Event(Kind.STARTED, binding.announcement))
     all_went_well = True
     with (
         closing(_new_shard(world, attempt, binding)) as shard,
         closing(Rank(world, binding, attempt, shard)) as rank,
     ):
-        for step in plan.steps(job):
+        for step in plan.steps(runs):
             run_id, began_s = step.run.run_id, time.monotonic()
             _tell(world, attempt, Event(Kind.BEGAN, "", run_id, step.is_warmup))
             result = rank.take(step, plan.cells[step.run.cell])
@@ -69,6 +112,7 @@ def _run_job(world: World, attempt: Attempt, plan: Plan) -> bool:
             )
             _tell(world, attempt, finished)
             all_went_well &= step.is_warmup or result.status != Status.FAILED
+    world.barrier()  # so that "ended well" means that every shard is complete
     return all_went_well
 
 

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from gpujobs.benchmarks.base import Benchmark, Outcome, Trial
 from gpujobs.components import build
-from gpujobs.devices.base import DeviceLost, host_name
+from gpujobs.devices.base import DeviceLost
 from gpujobs.devices.journal import NotRestored
-from gpujobs.devices.limits import limited
+from gpujobs.devices.limits import confirm_clock, limited
 from gpujobs.errors import InputError, RunFailed, RunSkipped
+from gpujobs.machine import RANK_VARIABLE, host_name
 from gpujobs.process import Spawner
 from gpujobs.profilers.base import Profiler
 from gpujobs.store.attempt import Attempt, Event, Kind
@@ -56,7 +57,7 @@ class Rank:
                 name: os.environ[name] for name in os.environ if not name.startswith(_MPI_VARIABLES)
             },
             **self._device.bind(),
-            "GPUJOBS_RANK": str(world.rank),
+            RANK_VARIABLE: str(world.rank),
             "GPUJOBS_LOCAL_RANK": str(binding.local_rank),
             "GPUJOBS_DEVICE": self._device.uuid,
         }
@@ -103,6 +104,7 @@ class Rank:
                 trial.prepare()
             with self._together(), meter.window():
                 trial.run()
+        confirm_clock(cell, meter.mean_clock_mhz)
         outcome = trial.outcome()
         if profiler.profiles:
             trial.finish()

@@ -3,6 +3,7 @@
 No wait here blocks in MPI. That would burn a core, and would keep a signal from being acted on.
 """
 
+import os
 import signal
 import time
 from pathlib import Path
@@ -33,6 +34,10 @@ _MILDEST_FIRST = (Status.OK, Status.SKIPPED, Status.FAILED)
 class Stopped(BaseException):
     """The job must end now. Like KeyboardInterrupt, it passes every `except Exception`."""
 
+    @property
+    def is_time_warning(self) -> bool:
+        return str(self).endswith(signal.SIGUSR2.name)
+
 
 class World:
     def __init__(self, stop_request: Path) -> None:
@@ -42,6 +47,7 @@ class World:
         self.size = self._runs.size
         self._stop_request = stop_request
         self._next_look_s = 0.0
+        self._parent = os.getppid()
         self._signal_name = ""
         self._stop_reason = ""
         self._pending: list[MPI.Request] = []
@@ -76,6 +82,12 @@ class World:
         """Every rank's value. It blocks briefly, so use it only while no device is altered."""
         self.barrier()
         return self._runs.allgather(value)
+
+    def share(self, value: T) -> T:
+        """Rank 0's value. Like `gather`, it blocks briefly."""
+        self.barrier()
+        shared: T = self._runs.bcast(value)
+        return shared
 
     def agree(self, status: Status, reason: str) -> tuple[Status, str]:
         """A barrier that gives all ranks the worst status, and the first such rank's reason."""
@@ -114,6 +126,8 @@ class World:
     def _news_of_a_stop(self) -> str:
         if self._signal_name:
             return f"rank {self.rank} received {self._signal_name}"
+        if os.getppid() != self._parent:
+            return f"the process that started rank {self.rank} was killed"
         if self._stops.Iprobe():
             self._stops.Recv(text := _packed(""))
             return _unpacked(text)

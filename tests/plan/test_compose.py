@@ -118,7 +118,7 @@ def test_a_block_holds_each_limit_once_in_an_order_that_the_seed_fixes(plan):
 
 def test_each_cell_is_warmed_up_before_its_first_block(plan):
     made = plan("power_limit=default,70%", "repeats=2", "warmup=2")
-    steps = list(made.steps(made.jobs[0]))
+    steps = list(made.steps(made.jobs[0].runs))
     assert [step.is_warmup for step in steps] == [True] * 4 + [False] * 4
     assert sorted(step.run.cell for step in steps[:4]) == [0, 0, 1, 1]
 
@@ -171,8 +171,8 @@ def test_each_cell_is_warmed_up_before_its_first_block(plan):
         ("power_limit=interval(200,300)", "Use range(start,stop,step)"),
         ("power_limit=range(300,200)", "Check its start, stop and step"),
         ("seed=range(0,1000000000000)", "from 1 to 1,000,000 values"),
-        ("+a=range(2000) +b=range(2000)", "4,000,000 cells"),
-        ("size=1,2 repeats=600000", "over 1,000,000 runs"),
+        ("+a=range(2000) +b=range(2000)", "12,000,000 runs"),
+        ("size=1,2 repeats=600000", "1,200,000 runs, and a campaign holds at most 1,000,000"),
         ("benchmark=glob(z*)", "matches nothing"),
         ("size=(", "Cannot read the override size=("),
         ("size=${nothing}", "'nothing' not found"),

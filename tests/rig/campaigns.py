@@ -5,6 +5,7 @@ from dataclasses import replace
 from gpujobs.plan.build import build_plan
 from gpujobs.plan.compose import Sweep
 from gpujobs.plan.hydra_loader import Loader
+from gpujobs.store.attempt import Attempt
 from gpujobs.store.campaign import CampaignFolder
 from gpujobs.store.records import Metric, Result, ShardHeader
 from gpujobs.store.shard import ShardWriter
@@ -15,6 +16,12 @@ RESULT = Result("ok", start_s=0, seconds=10, fixed_length=True, work=1, energy_j
 def new_campaign(path, *arguments):
     plan = build_plan(Sweep(Loader(None), ["backend=cpu", *arguments]), arguments).plan
     return CampaignFolder.create(path, plan)
+
+
+def new_attempt(folder):
+    attempt = Attempt(folder.path, 0, len(folder.attempts()) + 1)
+    attempt.folder.mkdir()
+    return attempt
 
 
 def open_shard(attempt, rank, device=None):
@@ -29,7 +36,7 @@ def rate(value):
 def write_attempt(folder, values_by_rank, changes_by_rank=None):
     """Each rank's values go to the job's runs in order."""
     job = folder.plan.jobs[0]
-    attempt = folder.new_attempt(job)
+    attempt = new_attempt(folder)
     for rank, values in enumerate(values_by_rank):
         changes = dict((changes_by_rank or {}).get(rank, {}))
         shard = open_shard(attempt, rank, changes.pop("device", None))

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from gpujobs.store.campaign import CampaignFolder
 from gpujobs.store.records import SENSORS
-from tests.rig.campaigns import RESULT, new_campaign, open_shard, rate
+from tests.rig.campaigns import RESULT, new_attempt, new_campaign, open_shard, rate
 
 SAMPLES = 100
 
@@ -23,7 +23,7 @@ if __name__ == "__main__":
     for nth in count(1):
         if not (pid := os.fork()):
             folder = CampaignFolder.create(root / str(nth), plan)
-            shard = open_shard(folder.new_attempt(plan.jobs[0]), 0)
+            shard = open_shard(new_attempt(folder), 0)
             for run in plan.jobs[0].runs:
                 if run.run_id == finished:
                     ctypes.CDLL(None).ioFaultKillAt(ctypes.c_long(nth))

@@ -1,0 +1,20 @@
+# All of a site's settings in one file. Copy it to my_conf/site/NAME.yaml, and use it as
+#   gpujobs -m sweep --config-dir my_conf site=NAME
+defaults:
+  - override /launcher: slurm
+  - override /limits: sudo   # how to cap without root: nvml, sudo, nersc, frontier or gpu_freq
+
+devices: 4                   # GPUs on each node
+
+launcher:
+  partition: gpu
+  account: null              # the project to charge
+  time: 1:00:00              # of each job; the runs are packed to fit
+  max_running: 16            # leave the rest of the machine to others
+  mpi: pmi2                  # see `srun --mpi=list`
+  setup: []                  # such as [module load cuda]
+  sbatch: [--exclusive]      # neighbours on a node disturb the figures
+
+# Any other command or sbatch option can be given here:
+# limits:
+#   power_command: /opt/site/bin/set-gpu-cap {uuid} {watts}

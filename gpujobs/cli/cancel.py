@@ -1,0 +1,46 @@
+"""Stop a campaign's jobs. They restore their devices, and finished runs are kept."""
+
+import shlex
+import time
+from pathlib import Path
+
+from gpujobs.cli.parser import Parser
+from gpujobs.errors import InputError
+from gpujobs.launchers.scheduler import SchedulerError
+from gpujobs.launchers.states import job_states, latest_launches, stop
+from gpujobs.store.campaign import CampaignFolder
+
+_PATIENCE_S = 120.0
+
+
+def run(arguments: list[str]) -> int:
+    parser = Parser("gpujobs cancel", __doc__)
+    parser.add_argument("campaign", type=Path, metavar="DIR")
+    shown = parser.parse_args(arguments).campaign
+    launches = latest_launches(CampaignFolder.open(shown))
+    deadline_s, pause_s, stopped = time.monotonic() + _PATIENCE_S, 0.25, 0
+    try:
+        while True:
+            states = job_states(launches)
+            launches = [launch for launch in launches if not states[launch.job].end]
+            if not launches or time.monotonic() > deadline_s:
+                break
+            stopped = stopped or len(launches)
+            stop(launches)  # each time round, in case a submitter was still sending them
+            time.sleep(pause_s := min(2 * pause_s, 5))
+    except SchedulerError as error:
+        raise InputError(
+            f"Slurm does not answer: {error}. Try again once `squeue` works."
+        ) from None
+    except OSError as error:
+        raise InputError(f"Cannot write in {shown}: {error.strerror}. Ask its owner.") from None
+
+    quoted = shlex.quote(str(shown))
+    if launches:
+        print(f"{len(launches)} job(s) are still ending. See `gpujobs status {quoted}`.")
+        return 1
+    if stopped:
+        print(f"Stopped {stopped} job(s). `gpujobs resume {quoted}` runs what is missing.")
+    else:
+        print("No job of this campaign is queued or running.")
+    return 0

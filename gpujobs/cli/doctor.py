@@ -1,0 +1,68 @@
+"""Say what works here, and how to fix what does not. It changes no setting.
+
+Give it the overrides of a campaign, such as launcher=slurm limits=sudo, to check those.
+The exit status is 1 if it finds a problem.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+from gpujobs import components
+from gpujobs.cli.layout import FORMATS, aligned, print_rows
+from gpujobs.cli.parser import Parser
+from gpujobs.doctor import Finding, Health, devices, files, launching
+from gpujobs.errors import InputError
+from gpujobs.plan.build import output_path
+from gpujobs.plan.cells import checked_cell, component
+from gpujobs.plan.compose import Sweep
+from gpujobs.plan.hydra_loader import Loader
+
+
+def run(arguments: list[str]) -> int:
+    parser = Parser("gpujobs doctor", __doc__)
+    parser.add_argument("overrides", nargs="*", metavar="key=value")
+    parser.add_argument("-cd", "--config-dir", type=Path, metavar="DIR")
+    parser.add_argument("--format", choices=FORMATS, default="table", help="default: table")
+    options = parser.parse_intermixed_args(arguments)
+
+    loader = Loader(options.config_dir)
+    source = next(Sweep(loader, options.overrides).cells())
+    cell = checked_cell(source)
+    launcher = components.build(component("launcher", source))
+    profilers = (name for name in loader.options("profiler") if name != "none")
+    checks = {
+        "slurm": launching.check_slurm(launcher),
+        "mpi": launching.check_mpi(launcher),
+        "gpus": devices.check_gpus(cell),
+        "capping": devices.check_capping(cell),
+        "journal": devices.check_journal(),
+        "profilers": chain.from_iterable(_profiler(loader, name) for name in profilers),
+        "files": files.check_file_system(output_path(source) or Path.cwd(), launcher.is_queued),
+    }
+    found = [(name, finding) for name, check in checks.items() for finding in _guarded(check)]
+
+    if options.format == "table":
+        rows = []
+        for name, finding in found:
+            rows.append((finding.health, name, f"{finding.seen}."))
+            rows += [("", "", f"{finding.fix}.")] if finding.fix else []
+        print(*aligned(rows, [False] * 3), sep="\n")
+    else:
+        table = ([name, finding.health, finding.seen, finding.fix] for name, finding in found)
+        print_rows(["check", "health", "seen", "fix"], table, options.format)
+    return int(any(finding.health == Health.PROBLEM for _, finding in found))
+
+
+def _profiler(loader: Loader, name: str) -> Iterator[Finding]:
+    source = next(Sweep(loader, [f"profiler={name}"]).cells())
+    yield from files.check_profiler(name, components.build(component("profiler", source)))
+
+
+def _guarded(check: Iterable[Finding]) -> Iterator[Finding]:
+    """What would stop a campaign ends only its own check."""
+    try:
+        yield from check
+    except InputError as error:
+        seen, _, fix = str(error).rstrip(".").partition(". ")
+        yield Finding(Health.PROBLEM, seen, fix)

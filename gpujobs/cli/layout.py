@@ -1,0 +1,87 @@
+"""Print rows for people, for a spreadsheet, or for a program."""
+
+import csv
+import json
+import math
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMATS = ("table", "csv", "json")
+_ROWS_AT_ONCE = 10_000
+_MAX_NAMED = 6
+
+Row = Sequence[Any]  # of plain values, with None for a missing one
+
+
+def print_frame(table: "pd.DataFrame", form: str) -> None:
+    print_rows(list(table.columns), _plain_rows(table), form)
+
+
+def print_rows(columns: Sequence[str], rows: Iterable[Row], form: str) -> None:
+    if form == "csv":
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows(map(_inert, row) for row in rows)
+    elif form == "json":
+        print("[", end="")
+        for index, row in enumerate(rows):
+            print(
+                "," if index else "",
+                json.dumps(dict(zip(columns, row, strict=True))),
+                sep="\n",
+                end="",
+            )
+        print("\n]")
+    else:
+        print(*table_lines(columns, list(rows)), sep="\n")
+
+
+def table_lines(columns: Sequence[str], rows: Sequence[Row]) -> list[str]:
+    is_numeric = [not any(isinstance(row[i], str) for row in rows) for i in range(len(columns))]
+    return aligned([columns, *([_cell_text(value) for value in row] for row in rows)], is_numeric)
+
+
+def aligned(rows: Sequence[Sequence[str]], to_the_right: Sequence[bool]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            text.rjust(width) if right else text.ljust(width)
+            for text, width, right in zip(row, widths, to_the_right, strict=True)
+        ).rstrip()
+        for row in rows
+    ]
+
+
+def figure(value: float, digits: int = 4) -> str:
+    """At least `digits` significant digits, with no exponent in the usual range."""
+    if math.isnan(value):
+        return "-"
+    if not 1e-4 <= abs(value) < 1e15:
+        return f"{value:.{digits}g}"
+    return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+
+
+def some(names: Sequence[str], separator: str = ", ") -> str:
+    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    return separator.join(names[:_MAX_NAMED]) + more
+
+
+def _cell_text(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.6g}" if abs(value) < 1e6 else figure(value)
+    return "-" if value is None else " ".join(str(value).split())
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    return f"'{value}" if isinstance(value, str) and value.startswith((*"=+-@\t\r",)) else value
+
+
+def _plain_rows(table: "pd.DataFrame") -> Iterator[Row]:
+    for start in range(0, len(table), _ROWS_AT_ONCE):
+        part = table.iloc[start : start + _ROWS_AT_ONCE].replace([math.inf, -math.inf], math.nan)
+        yield from part.astype(object).where(part.notna(), None).to_numpy().tolist()

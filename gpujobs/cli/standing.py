@@ -1,0 +1,109 @@
+"""Where a campaign stands, in words. It needs no pandas, so that `status` starts quickly."""
+
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gpujobs.cli.layout import some
+from gpujobs.launchers.scheduler import SchedulerError
+from gpujobs.launchers.states import job_states, latest_launches
+from gpujobs.store.campaign import CampaignFolder
+from gpujobs.store.plan import Plan
+from gpujobs.store.records import Status
+from gpujobs.store.run_states import JobState, RunState, run_states
+from gpujobs.store.verdicts import Verdicts
+
+_MAX_REASONS = 10
+
+
+def ask_launcher(folder: CampaignFolder) -> dict[int, JobState]:
+    try:
+        return job_states(latest_launches(folder))
+    except SchedulerError as error:
+        print(f"Warning: jobs may have ended since they last wrote: {error}", file=sys.stderr)
+        return {}
+
+
+class Standing:
+    def __init__(self, folder: CampaignFolder, shown: Path) -> None:
+        self._plan, self._shown = folder.plan, shown
+        self.jobs = ask_launcher(folder)
+        self._launches = {launch.job: launch for launch in latest_launches(folder)}
+        verdicts = Verdicts()
+        latest = {attempt.job: attempt for attempt in folder.attempts()}
+        for attempt in folder.attempts():
+            state = self.jobs.get(attempt.job)
+            is_live = state is not None and not state.end and attempt == latest[attempt.job]
+            verdicts.read_quickly(attempt, folder.plan.jobs[attempt.job], is_live)
+        self.damaged = verdicts.damaged
+        self.runs = list(run_states(folder, verdicts.by_run, self.jobs))
+        self._partial = sum(not verdict.is_whole for verdict in verdicts.by_run.values())
+        self.counts = Counter(state.status for state in self.runs)
+
+    @property
+    def is_over(self) -> bool:
+        return all(self._is_over(job) for job in self._launches)
+
+    @property
+    def exit_status(self) -> int:
+        has_trouble = self.counts[Status.FAILED] or self.counts[Status.INTERRUPTED] or self._partial
+        return int(bool(has_trouble) or set(self.counts) == {Status.SKIPPED})
+
+    @property
+    def tally(self) -> str:
+        counted = (f"{self.counts[status]} {status}" for status in Status if self.counts[status])
+        return f"Campaign {self._shown}: {', '.join(counted)}."
+
+    def explanations(self) -> Iterator[str]:
+        """Why runs have no figures, one line for each reason, and what to do about it."""
+        untested = self._untested_nodes()
+        for status in (Status.SKIPPED, Status.INTERRUPTED, Status.FAILED):
+            by_reason: dict[str, list[RunState]] = {}
+            for state in self.runs:
+                if state.status == status and state.job.placement.node not in untested:
+                    by_reason.setdefault(state.reason, []).append(state)
+            for reason, states in list(by_reason.items())[:_MAX_REASONS]:
+                yield f"{len(states)} run(s) {status} ({_which(states, self._plan)}): {reason}."
+            if len(by_reason) > _MAX_REASONS:
+                yield f"More runs {status} for other reasons: see `gpujobs export --table runs`."
+        for reason in dict.fromkeys(untested.values()):
+            nodes = [node for node, why in untested.items() if why == reason]
+            yield f"Not tested: {', '.join(nodes)}: {reason}."
+        if self._partial:
+            yield f"{self._partial} run(s) lack the results of some ranks, and so have no sum."
+        never_sent = any(job.index not in self._launches for job in self._plan.jobs)
+        if self.counts[Status.INTERRUPTED] or self._partial or never_sent:
+            yield f"`gpujobs resume {shlex.quote(str(self._shown))}` runs what is missing."
+
+    def _is_over(self, job: int) -> bool:
+        return bool(self.jobs[job].end if job in self.jobs else self._launches[job].end())
+
+    def _untested_nodes(self) -> dict[str, str]:
+        """Under nodes=each, those with no figures so far, and why. Plain queueing is no reason."""
+        tested = {
+            s.job.placement.node for s in self.runs if s.status in (Status.OK, Status.RUNNING)
+        }
+        reasons: dict[str, str] = {}
+        for state in self.runs:
+            node = state.job.placement.node
+            is_queueing = state.status == Status.PENDING and not _is_stuck(state.reason)
+            if node and node not in tested and not is_queueing:
+                reasons.setdefault(node, state.reason)
+        return reasons
+
+
+def _is_stuck(reason: str) -> bool:
+    return any(word in reason.lower() for word in ("notavail", "down", "held"))
+
+
+def _which(states: Sequence[RunState], plan: Plan) -> str:
+    """The axes that set these runs apart from the rest, or else their ids."""
+    cells = [plan.cells[index] for index in {state.run.cell for state in states}]
+    apart = []
+    for key in dict.fromkeys(key for cell in cells for key in cell.labels):
+        values = {cell.labels.get(key) for cell in cells} - {None}
+        if values < {cell.labels.get(key) for cell in plan.cells} - {None}:
+            apart.append(f"{key}={some(sorted(map(str, values)), ',')}")
+    return " ".join(apart) or f"run_id {some([str(state.run.run_id) for state in states])}"

@@ -1,0 +1,52 @@
+"""Undo what killed jobs left on this node. As a program, this is Slurm's task epilog.
+
+The epilog has only KillWait seconds, so this module must import little.
+"""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpujobs.devices.base import DeviceError, DeviceLost, Unavailable, describe
+from gpujobs.devices.journal import NotRestored, journaled_uuids, open_journal
+from gpujobs.devices.nvidia import gpu_by_uuid
+from gpujobs.errors import RunSkipped
+from gpujobs.machine import RANK_VARIABLE, SUBMISSION_VARIABLE, kill_processes_with
+
+
+@dataclass(frozen=True)
+class Repair:
+    text: str
+    has_failed: bool = False
+    is_elsewhere: bool = False  # the GPU is another job's, or out of this process's reach
+
+
+def repair(submission: str | None = None) -> Iterator[Repair]:
+    """Given a submission's name, only the devices of its jobs are touched."""
+    try:
+        uuids = list(journaled_uuids(submission))
+    except Unavailable as reason:
+        yield Repair(f"The journal is not used: {reason}", has_failed=True, is_elsewhere=True)
+        return
+    for uuid in uuids:
+        try:
+            device = gpu_by_uuid(uuid)
+            with open_journal(device, to_change=True) as journal:
+                if journal.replay():
+                    yield Repair(f"Restored {describe(device)}")
+        except RunSkipped:
+            yield Repair(f"{uuid} belongs to a live job, and was left alone", is_elsewhere=True)
+        except NotRestored as error:
+            yield Repair(str(error), has_failed=True)
+        except DeviceError as error:
+            text = f"{uuid} may be left altered, but cannot be reached from here: {error}"
+            yield Repair(text, has_failed=True, is_elsewhere=not isinstance(error, DeviceLost))
+
+
+if __name__ == "__main__":
+    for done in repair(os.environ[SUBMISSION_VARIABLE]):
+        if not done.is_elsewhere:
+            print(f"{done.text}.", flush=True)
+    # Without cgroups, Slurm loses track of the programs of a rank that was killed.
+    own = {name: os.environ[name] for name in (SUBMISSION_VARIABLE, "SLURM_JOB_ID")}
+    kill_processes_with(own | {RANK_VARIABLE: os.environ["SLURM_PROCID"]}, patience_s=0.5)

@@ -1,0 +1,84 @@
+"""Setting limits and clocks through a site's own command, for users who are not root."""
+
+import re
+import shlex
+import subprocess
+from typing import Any, cast
+
+from gpujobs.devices.base import Controls, Device, DeviceError, Unavailable, refuse_if_read_only
+from gpujobs.store.plan import Routes
+
+PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_COMMAND_PATIENCE_S = 30
+
+
+def filled(template: str, **values: object) -> str:
+    return PLACEHOLDER.sub(lambda found: str(values[found[1]]), template)
+
+
+def power_values(limit_w: float) -> dict[str, str]:
+    return {"watts": f"{limit_w:g}", "milliwatts": str(round(limit_w * 1e3))}
+
+
+def command_line(template: str, device: Device, **values: object) -> list[str]:
+    """Split first and filled in afterwards, so that no value can become an argument of its own."""
+    values |= {"uuid": device.uuid, "index": device.controls().index()}
+    return [filled(word, **values) for word in shlex.split(template)]
+
+
+def routed(device: Device, routes: Routes) -> Controls:
+    return cast(Controls, _RoutedControls(device, routes))
+
+
+class _RoutedControls:
+    """A device's own controls, but for the setters that the site has a command for."""
+
+    def __init__(self, device: Device, routes: Routes) -> None:
+        self._device = device
+        self._direct = device.controls()
+        self._routes = routes
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._direct, name)
+
+    def set_power_limit(self, limit_w: float) -> None:
+        if self._routes.power_command:
+            self._run(self._routes.power_command, **power_values(limit_w))
+        else:
+            self._direct.set_power_limit(limit_w)
+
+    def lock_clock(self, clock_mhz: int) -> None:
+        if self._routes.lock_clock_command:
+            self._run(self._routes.lock_clock_command, mhz=clock_mhz)
+        else:
+            self._direct.lock_clock(clock_mhz)
+
+    def unlock_clock(self) -> None:
+        if self._routes.unlock_clock_command:
+            self._run(self._routes.unlock_clock_command)
+        else:
+            self._direct.unlock_clock()
+
+    def _run(self, template: str, **values: object) -> None:
+        refuse_if_read_only()
+        command = command_line(template, self._device, **values)
+        try:
+            done = subprocess.run(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                timeout=_COMMAND_PATIENCE_S,
+                start_new_session=True,  # no terminal, so sudo cannot wait for a password
+            )
+        except OSError as error:
+            raise Unavailable(f"cannot start {command[0]}: {error.strerror}") from None
+        except subprocess.TimeoutExpired:
+            raise DeviceError(f"`{shlex.join(command)}` hung for {_COMMAND_PATIENCE_S} s") from None
+        # Only a refusal is sure to have changed nothing, which a command that was cut short is not.
+        if done.returncode:
+            kind = Unavailable if 0 < done.returncode < 128 else DeviceError
+            said = " ".join(done.stdout.split())[:300]
+            raise kind(f"`{shlex.join(command)}` exited with {done.returncode}: {said}")

@@ -1,0 +1,41 @@
+"""Checks of what works on this machine. None of them changes a setting."""
+
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+_PATIENCE_S = 60
+
+
+class Health(StrEnum):
+    OK = "ok"
+    NOTE = "note"  # something is not to be had here, and gpujobs works without it
+    PROBLEM = "problem"  # a campaign with these settings would go wrong
+
+
+@dataclass(frozen=True)
+class Finding:
+    health: Health
+    seen: str
+    fix: str = ""
+
+
+def try_command(
+    command: Sequence[str], environment: Mapping[str, str] | None = None
+) -> tuple[bool, str]:
+    """Whether it succeeded, and what it printed, on one line."""
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            env=environment,
+            timeout=_PATIENCE_S,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return False, str(error)
+    return done.returncode == 0, " ".join(done.stdout.split())

@@ -1,0 +1,114 @@
+"""GPUs, their sensors, and the right to cap them."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpujobs.benchmarks.builtin import require_cupy
+from gpujobs.devices.base import READ_ONLY_VARIABLE, Device, DeviceError, is_read_only
+from gpujobs.devices.journal import journaled_uuids, private_folder
+from gpujobs.devices.routes import command_line, power_values
+from gpujobs.devices.selection import survey
+from gpujobs.doctor import Finding, Health, try_command
+from gpujobs.errors import InputError
+from gpujobs.store.plan import Cell
+from gpujobs.store.records import SENSORS
+
+
+def check_gpus(cell: Cell) -> Iterator[Finding]:
+    found = survey(cell.placement.backend)
+    gpus = [gpu for gpu in found.gpus if gpu]
+    if not found.gpus:
+        yield Finding(
+            Health.NOTE,
+            f"None, since {found.no_gpu_because or 'backend=cpu'}. {len(found.cores)} CPU core(s) "
+            "would be measured",
+            "To check a compute node, run `srun --gpus-per-node=1 gpujobs doctor`",
+        )
+        return
+    if lost := len(found.gpus) - len(gpus):
+        yield Finding(Health.PROBLEM, f"{lost} GPU(s) do not answer", "Check with nvidia-smi")
+    for name, count in Counter(gpu.name for gpu in gpus).items():
+        yield Finding(Health.OK, f"{count} x {name}")
+    if unreadable := dict.fromkeys(s for gpu in gpus for s in SENSORS if not _can_read(gpu, s)):
+        yield Finding(Health.NOTE, f"No reading of {', '.join(unreadable)}, which will be NaN")
+    try:
+        require_cupy("A built-in benchmark")
+    except InputError as error:
+        seen, _, fix = str(error).rstrip(".").partition(". ")
+        yield Finding(Health.NOTE, seen, fix)
+
+
+def _can_read(gpu: Device, sensor: str) -> bool:
+    try:
+        gpu.read(sensor)
+    except DeviceError:
+        return False
+    return True
+
+
+def check_capping(cell: Cell) -> Iterator[Finding]:
+    gpu = next(filter(None, survey(cell.placement.backend).gpus), None)
+    if is_read_only():
+        yield Finding(Health.NOTE, f"{READ_ONLY_VARIABLE} forbids it", "Unset that to allow it")
+    elif cell.routes.power_option:
+        yield _check_option(cell.routes.power_option)
+    elif not gpu:
+        yield Finding(Health.NOTE, "There is no GPU here to cap")
+    else:
+        try:
+            yield _check_gpu(gpu, cell.routes.power_command)
+        except DeviceError as reason:
+            yield Finding(Health.NOTE, f"This GPU has no limit to set: {reason}")
+    if cell.routes.clock_option:
+        yield _check_option(cell.routes.clock_option)
+
+
+def _check_option(template: str) -> Finding:
+    name = template.partition("=")[0]
+    if name + "=" in try_command(["sbatch", "--help"])[1]:
+        return Finding(Health.OK, f"sbatch has {name}. Each run will read the setting back")
+    return Finding(Health.PROBLEM, f"sbatch does not list {name}", "Choose another limits=")
+
+
+def _check_gpu(gpu: Device, template: str | None) -> Finding:
+    """The right is judged from credentials, since trying it out would be a change."""
+    board, now_w = gpu.controls().power_range(), gpu.controls().power_limit_w()
+    span = f"{board.min_w:g}-{board.max_w:g} W, now {now_w:g} W, default {board.default_w:g} W"
+    if not template:
+        if os.geteuid() == 0:
+            return Finding(Health.OK, f"You are root, which NVML asks for: {span}")
+        return Finding(
+            Health.NOTE,
+            f"NVML lets only root set a limit ({span}), so capped runs would be skipped",
+            "Ask for a sudo rule and pass limits=sudo, or use your site's route",
+        )
+    program, *rest = command_line(template, gpu, **power_values(now_w))
+    if not shutil.which(program):
+        return Finding(Health.PROBLEM, f"There is no {program}", "Correct limits.power_command")
+    if Path(program).name != "sudo":
+        return Finding(Health.OK, f"{program} is there, but was not run: {span}")
+    is_allowed, said = try_command([program, "-n", "-l", *rest])  # -l only asks
+    if is_allowed:
+        return Finding(Health.OK, f"sudo allows the command: {span}")
+    return Finding(
+        Health.PROBLEM,
+        f"sudo does not allow `{' '.join(rest)}` {said}".strip(),
+        "Ask an admin for a NOPASSWD rule for it",
+    )
+
+
+def check_journal() -> Iterator[Finding]:
+    try:
+        uuids = list(journaled_uuids(None))
+    except DeviceError as reason:
+        seen, _, fix = str(reason).rpartition(". ")
+        yield Finding(Health.PROBLEM, seen, fix)
+        return
+    if uuids:
+        seen = f"{len(uuids)} GPU(s) are altered by a job of yours"
+        yield Finding(Health.PROBLEM, seen, "Unless it is still running, run `gpujobs restore`")
+    else:
+        yield Finding(Health.OK, f"Nothing is left to restore in {private_folder()}")

@@ -1,0 +1,62 @@
+"""The file system that a campaign would be written to, and the profilers that write there."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpujobs.doctor import Finding, Health, try_command
+from gpujobs.errors import RunFailed
+from gpujobs.profilers.base import Profiler
+from gpujobs.store.attempt import Attempt
+from gpujobs.store.records import ShardHeader
+from gpujobs.store.shard import ShardWriter, read_shards
+
+_MIN_FREE_BYTES = 1 << 30
+_NODE_LOCAL_KINDS = ("btrfs", "ext3", "ext4", "overlay", "tmpfs", "xfs")
+
+
+def check_file_system(output: Path, is_queued: bool) -> Iterator[Finding]:
+    folder = next(path for path in (output, *output.parents) if path.exists()).resolve()
+    elsewhere = "Set output= to another folder"
+    try:
+        with tempfile.TemporaryDirectory(prefix=".gpujobs-", dir=folder) as scratch:
+            attempt, damaged = Attempt(Path(scratch), 0, 1), list[str]()
+            attempt.folder.mkdir(parents=True)
+            ShardWriter(attempt.shard(0), ShardHeader(0, 1, 0, "", "", "", ""), {}).close()
+            list(read_shards(attempt, ["results"], damaged))
+    except OSError as error:
+        yield Finding(Health.PROBLEM, f"Cannot write in {folder}: {error.strerror}", elsewhere)
+        return
+    free_bytes, kind = shutil.disk_usage(folder).free, _kind(folder)
+    seen = f"{folder} ({kind}) has {free_bytes / 2**30:,.1f} GiB free"
+    if damaged or free_bytes < _MIN_FREE_BYTES:
+        yield Finding(Health.PROBLEM, damaged[0] if damaged else seen, elsewhere)
+    else:
+        yield Finding(Health.OK, f"{seen}, and a shard written there reads back")
+    if is_queued and kind in _NODE_LOCAL_KINDS:
+        yield Finding(Health.NOTE, f"{kind} is usually not shared with compute nodes", elsewhere)
+    if is_queued and os.statvfs(folder).f_flag & os.ST_NOEXEC:
+        seen = "It is mounted noexec, so the task epilog could not restore a killed rank's GPU"
+        yield Finding(Health.PROBLEM, seen, elsewhere)
+
+
+def _kind(folder: Path) -> str:
+    rows = (line.split() for line in Path("/proc/mounts").read_text(errors="replace").splitlines())
+    mounts = {Path(row[1].replace(r"\040", " ")): row[2] for row in rows}
+    return next((mounts[path] for path in (folder, *folder.parents) if path in mounts), "unknown")
+
+
+def check_profiler(name: str, profiler: Profiler) -> Iterator[Finding]:
+    with tempfile.TemporaryDirectory() as scratch:
+        output = Path(scratch, "profile")
+        succeeded, said = try_command(profiler.wrap(["true"], output))
+        try:
+            if not succeeded:
+                raise RunFailed(said)
+            profiler.collect(output)
+        except RunFailed as error:
+            yield Finding(Health.NOTE, f"{name} does not work: {error}", "Install it, or load it")
+        else:
+            yield Finding(Health.OK, f"{name} profiles a small program")

@@ -1,0 +1,54 @@
+"""This machine and its processes."""
+
+import os
+import signal
+import socket
+import time
+from contextlib import suppress
+from pathlib import Path
+
+# In the environment of every process of a submission, and so of all that they start.
+SUBMISSION_VARIABLE = "GPUJOBS_SUBMISSION"
+# Only in that of the programs that ranks start.
+RANK_VARIABLE = "GPUJOBS_RANK"
+
+
+def host_name() -> str:
+    return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+
+
+def boot_id() -> str:
+    """Differs between machines, and on one machine after a reboot."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def start_ticks(pid: int) -> int | None:
+    """When a live process started, which tells it from a later one with the same id."""
+    try:
+        state, *others = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
+    except (OSError, ValueError):
+        return None
+    return None if state == b"Z" else int(others[18])
+
+
+def processes_with(variables: dict[str, str], without: str | None = None) -> list[int]:
+    """The other processes that were started with these environment variables."""
+    wanted = {os.fsencode(f"{name}={value}") for name, value in variables.items()}
+    found = []
+    for name in filter(str.isdecimal, os.listdir("/proc")):  # noqa: PTH208
+        with suppress(OSError):
+            entries = Path(f"/proc/{name}/environ").read_bytes().split(b"\0")
+            is_excluded = without and any(e.startswith(f"{without}=".encode()) for e in entries)
+            if wanted.issubset(entries) and not is_excluded and int(name) != os.getpid():
+                found.append(int(name))
+    return found
+
+
+def kill_processes_with(variables: dict[str, str], patience_s: float) -> None:
+    """End what a killed rank or mpiexec left running."""
+    deadline_s = time.monotonic() + patience_s
+    while (pids := processes_with(variables)) and time.monotonic() < deadline_s:
+        for pid in pids:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.02)

@@ -1,0 +1,108 @@
+"""Which runs have finished, and which are still to be done."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from gpujobs.store.attempt import Attempt, EventReader, Kind
+from gpujobs.store.plan import Job, Run
+from gpujobs.store.records import Status
+
+# In an HDF5 file of the default version, these bytes say how long the file should be.
+_STORED_LENGTH = slice(40, 48)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: str
+    reason: str
+    attempt: int
+    is_whole: bool = True  # whether every rank's result can be read
+    devices: frozenset[str] = frozenset()
+
+
+@dataclass
+class Verdicts:
+    """For each run_id, the latest attempt that finished it; a whole one goes before a partial."""
+
+    by_run: dict[int, Verdict] = field(default_factory=dict)
+    damaged: list[str] = field(default_factory=list)  # a sentence for each unreadable shard
+
+    def read_shards(self, attempt: Attempt, job: Job) -> None:
+        from gpujobs.store.shard import read_shards  # h5py takes longer to load than `status` runs
+
+        found: dict[int, tuple[bytes, bytes, list[str]]] = {}
+        for header, (rows,) in read_shards(attempt, ["results"], self.damaged):
+            for run_id, status, reason in rows[["run_id", "status", "reason"]].tolist():
+                found.setdefault(run_id, (status, reason, []))[2].append(header.device)
+        for run_id, (status, reason, devices) in found.items():
+            is_whole = len(devices) == job.ranks
+            words = status.decode(), reason.decode()
+            self._add(run_id, Verdict(*words, attempt.number, is_whole, frozenset(devices)))
+
+    def read_quickly(self, attempt: Attempt, job: Job, is_live: bool) -> None:
+        """From the events, where nothing suggests that they and the shards differ."""
+        events = list(EventReader(attempt).new_events())
+        has_ended_well = any((e.kind, e.status) == (Kind.ENDED, Status.OK) for e in events)
+        if not is_live and not (has_ended_well and _shards_look_whole(attempt, job)):
+            self.read_shards(attempt, job)
+            return
+        for event in events:
+            if event.kind == Kind.FINISHED and event.run_id is not None and not event.is_warmup:
+                self._add(event.run_id, Verdict(event.status, event.text, attempt.number))
+
+    def _add(self, run_id: int, verdict: Verdict) -> None:
+        known = self.by_run.get(run_id, verdict)
+        if (verdict.is_whole, verdict.attempt) >= (known.is_whole, known.attempt):
+            self.by_run[run_id] = verdict
+
+
+def stored_verdicts(attempts: Iterable[Attempt], job: Job) -> Verdicts:
+    verdicts = Verdicts()
+    for attempt in attempts:
+        if attempt.job == job.index:
+            verdicts.read_shards(attempt, job)
+    return verdicts
+
+
+def _shards_look_whole(attempt: Attempt, job: Job) -> bool:
+    shards = attempt.shards()
+    for path in shards:
+        try:
+            with path.open("rb") as file:
+                head = file.read(_STORED_LENGTH.stop)
+        except OSError:
+            return False
+        length = int.from_bytes(head[_STORED_LENGTH], "little")
+        if not (head.startswith(b"\x89HDF") and 0 < length <= path.stat().st_size):
+            return False
+    return len(shards) == job.ranks
+
+
+def runs_to_do(
+    job: Job,
+    verdicts: Mapping[int, Verdict],
+    redo: Collection[str],
+    redo_before_attempt: float = float("inf"),
+    devices: frozenset[str] | None = None,
+) -> list[Run]:
+    """A block's runs are compared with each other, so all must come from the same devices.
+
+    Given the `devices` now in hand, an unfinished block's runs from others are done again too.
+    """
+
+    def stands(verdict: Verdict) -> bool:
+        is_unwanted = verdict.status in redo and verdict.attempt < redo_before_attempt
+        return verdict.is_whole and not is_unwanted
+
+    to_do = []
+    for _, members in groupby(job.runs, key=lambda run: run.block):
+        block = list(members)
+        kept = {run: v for run in block if (v := verdicts.get(run.run_id)) and stands(v)}
+        measured_on = {run: v.devices for run, v in kept.items() if v.status == Status.OK}
+        is_mixed = len(set(measured_on.values())) > 1
+        if len(kept) < len(block) or is_mixed:
+            is_known = devices is not None or is_mixed
+            elsewhere = {run for run in measured_on if is_known and measured_on[run] != devices}
+            to_do += [run for run in block if run not in kept or run in elsewhere]
+    return to_do

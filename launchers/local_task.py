@@ -1,0 +1,67 @@
+"""The launching process of local jobs: it starts mpiexec for each, and cleans up after it."""
+
+import os
+import subprocess
+import time
+from contextlib import suppress
+
+from gpujobs.devices.repair import repair
+from gpujobs.machine import SUBMISSION_VARIABLE, kill_processes_with
+from gpujobs.store.submission import End, Launch, Submission
+
+_JOB_VARIABLE = "GPUJOBS_JOB"
+_STOP_PATIENCE_S = 40.0
+_HEARTBEAT_S = 10.0
+
+
+def run_jobs(submission: Submission, commands: list[list[str]], visible_gpus: str | None) -> None:
+    # Seeing SLURM_*, mpiexec would spread over an allocation. And submitit hides every GPU.
+    hidden = ("SLURM_", "SUBMITIT_", "CUDA_VISIBLE_DEVICES")
+    environment = {name: os.environ[name] for name in os.environ if not name.startswith(hidden)}
+    if visible_gpus is not None:
+        environment["CUDA_VISIBLE_DEVICES"] = visible_gpus
+    for launch, command in zip(submission.launches(), commands, strict=True):
+        end = End("the campaign was stopped", was_submitted=False)
+        if not submission.stop_request.exists():
+            marker = {_JOB_VARIABLE: f"{launch.name}-{launch.job}"}
+            try:
+                status = _run_mpiexec(launch, command, environment | marker)
+                end = End(f"mpiexec exited with {status}" if status else "completed")
+            except OSError as error:
+                end = End(f"mpiexec could not be run: {error}", was_submitted=False)
+            for problem in clean_up_after(submission, marker):
+                end = End(f"{end.text}, and {problem}")
+        with suppress(OSError):
+            launch.record_end(end)
+
+
+def clean_up_after(submission: Submission, marker: dict[str, str] | None = None) -> list[str]:
+    """End and undo what killed ranks left. Returns a sentence for each device still altered."""
+    name = submission.request.batches[0].name
+    kill_processes_with(marker or {SUBMISSION_VARIABLE: name}, patience_s=10)
+    return [done.text for done in repair(name) if done.has_failed and not done.is_elsewhere]
+
+
+def _run_mpiexec(launch: Launch, command: list[str], environment: dict[str, str]) -> int:
+    with launch.log.open("ab") as log:
+        mpiexec = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            env=environment,
+            start_new_session=True,  # a second Ctrl-C would make it kill the ranks outright
+        )
+    deadline_s, beat_s = float("inf"), 0.0
+    while mpiexec.poll() is None:
+        if launch.submission.stop_request.exists():
+            deadline_s = min(deadline_s, time.monotonic() + _STOP_PATIENCE_S)
+        if time.monotonic() > deadline_s:
+            mpiexec.kill()
+        if time.monotonic() > beat_s:  # how `status` on another machine knows that we live
+            beat_s = time.monotonic() + _HEARTBEAT_S
+            with suppress(OSError):
+                os.utime(launch.submission.folder)
+        with suppress(subprocess.TimeoutExpired):
+            mpiexec.wait(0.5)
+    return mpiexec.returncode

@@ -1,0 +1,99 @@
+"""Find out which of a campaign's jobs still live. It works from any shell, and imports little."""
+
+import os
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from gpujobs import machine
+from gpujobs.launchers import scheduler
+from gpujobs.store.campaign import CampaignFolder
+from gpujobs.store.run_states import JobState
+from gpujobs.store.submission import End, Launch, Submission
+
+# How long a submitter or a local job on another machine may leave its folder untouched.
+_SILENCE_S = 120.0
+_WAITING_TO_BE_SENT = JobState("being submitted", is_waiting=True)
+
+
+def latest_launches(folder: CampaignFolder) -> list[Launch]:
+    return [history[-1] for history in folder.launches().values()]
+
+
+def job_states(launches: Iterable[Launch]) -> dict[int, JobState]:
+    """By job, from at most one query. Raises SchedulerError if Slurm had to be asked in vain.
+
+    Ends are recorded, since Slurm forgets a job after five minutes.
+    """
+    states, open_launches = {}, []
+    for launch in launches:
+        if end := launch.end():
+            states[launch.job] = JobState(end.text, end=end)
+        else:
+            open_launches.append(launch)
+    # Before the query: a batch that is sent while it runs is not in its answer.
+    unsent = {launch.job for launch in open_launches if _is_being_submitted(launch)}
+    names = [launch.name for launch in open_launches if launch.submission.request.is_queued]
+    queue = scheduler.queue(names) if names else {}
+
+    for launch in open_launches:
+        if launch.job in unsent:
+            state = _WAITING_TO_BE_SENT
+        elif launch.submission.request.is_queued:
+            state = _queued_state(launch, queue.get((launch.name, launch.task)))
+        elif _local_processes_live(launch):
+            state = JobState(f"running on {launch.submission.request.submitter.host}")
+        else:
+            end = launch.end() or End("its processes were killed")  # it may have only just ended
+            state = JobState(end.text, end=end)
+        if state.end:
+            with suppress(OSError):  # the campaign may be somebody else's
+                launch.record_end(state.end)
+        states[launch.job] = state
+    return states
+
+
+def _queued_state(launch: Launch, job: scheduler.QueuedJob | None) -> JobState:
+    if job and not job.is_over:
+        has_reason = job.is_waiting and job.reason != "None"
+        return JobState(f"{job.state} ({job.reason})" if has_reason else job.state, job.is_waiting)
+    if job:
+        end = End(job.state)
+    elif launch.job_id:
+        end = End("no longer known to Slurm")
+    else:
+        end = End("it was never submitted", was_submitted=False)
+    return JobState(end.text, end=end)
+
+
+def _is_being_submitted(launch: Launch) -> bool:
+    submitter = launch.submission.request.submitter
+    if launch.job_id:
+        return False
+    if submitter.boot_id != machine.boot_id() or submitter.uid != os.getuid():
+        return _has_recent_signs_of_life(launch.submission)
+    is_this_process = submitter.pid == os.getpid()  # which asks only once it has sent all it will
+    return not is_this_process and machine.start_ticks(submitter.pid) == submitter.start_ticks
+
+
+def _local_processes_live(launch: Launch) -> bool:
+    submitter = launch.submission.request.submitter
+    if submitter.boot_id != machine.boot_id() or submitter.uid != os.getuid():
+        return _has_recent_signs_of_life(launch.submission)
+    marker = {machine.SUBMISSION_VARIABLE: launch.name}
+    return bool(machine.processes_with(marker, without=machine.RANK_VARIABLE))
+
+
+def _has_recent_signs_of_life(submission: Submission) -> bool:
+    return time.time() - submission.folder.stat().st_mtime < _SILENCE_S
+
+
+def stop(launches: Iterable[Launch]) -> None:
+    """Ask the jobs to stop. Their ranks restore their devices first."""
+    launches = list(launches)
+    for launch in launches:
+        launch.submission.stop_request.touch()
+    if names := [launch.name for launch in launches if launch.submission.request.is_queued]:
+        jobs = [job for job in scheduler.queue(names).values() if not job.is_over]
+        if arrays := sorted({job.job_id.partition("_")[0] for job in jobs}):
+            scheduler.ask("scancel", *arrays)
