@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,16 @@ from pathlib import Path
 SUBMISSION_VARIABLE = "GPUJOBS_SUBMISSION"
 # Only in that of the programs that ranks start.
 RANK_VARIABLE = "GPUJOBS_RANK"
+
+
+def python_running(module: str) -> list[str]:
+    """The command for one of our modules, safe from a user's random.py in the working folder."""
+    return [sys.executable, *([] if runs_from_working_folder() else ["-P"]), "-m", module]
+
+
+def runs_from_working_folder() -> bool:
+    """True in a clone of gpujobs, which need not be installed."""
+    return Path(__file__).parents[1] == Path.cwd()
 
 
 def host_name() -> str:

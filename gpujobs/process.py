@@ -16,6 +16,7 @@ from gpujobs.errors import RunFailed
 POLL_S = 0.05
 MAX_LINE_CHARS = 1 << 20  # a longer line is read in pieces, so that memory stays bounded
 _GRACE_S = 1.0
+_DRAIN_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -36,26 +37,26 @@ class Child:
     def __init__(self, spawner: Spawner, command: Sequence[str], pass_fds: Sequence[int]) -> None:
         self._spawner = spawner
         self._exited = threading.Event()
-        with spawner.log.open("ab") as log:
-            self._output_offset = log.tell()
-            self.start_s = self.end_s = time.monotonic()
-            try:
-                self._process = subprocess.Popen(
-                    command,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    env=spawner.environment,
-                    pass_fds=pass_fds,
-                    start_new_session=True,  # a group of its own, which can be ended as a whole
-                )
-            except OSError as error:
-                raise RunFailed(f"cannot start {command[0]}: {error.strerror}") from error
+        self._output_offset = spawner.log.stat().st_size
+        self._log_failure: OSError | None = None
+        self.start_s = self.end_s = time.monotonic()
+        try:
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                # Not the log itself, which `echo >/dev/stderr` would open again and empty.
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                bufsize=0,
+                env=spawner.environment,
+                pass_fds=pass_fds,
+                start_new_session=True,  # a group of its own, which can be ended as a whole
+            )
+        except OSError as error:
+            raise RunFailed(f"cannot start {command[0]}: {error.strerror}") from error
+        self._copier = threading.Thread(target=self._copy_output, daemon=True)
+        self._copier.start()
         threading.Thread(target=self._note_exit, daemon=True).start()
-
-    @property
-    def has_exited(self) -> bool:
-        return self._exited.is_set()
 
     def wait(self, timeout_s: float | None = None) -> None:
         """Raises RunFailed unless the program ends with status 0 within `timeout_s` of now."""
@@ -66,6 +67,9 @@ class Child:
                 self.close()
                 raise RunFailed(f"it was still running at the timeout of {timeout_s:g} s")
         self.close()
+        self._copier.join(_DRAIN_S)  # bounded, since a daemon that it started may hold the pipe
+        if self._log_failure:
+            raise RunFailed(f"its output could not be logged: {self._log_failure.strerror}")
         status = self._process.returncode
         if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
             # Slurm signals a job's processes one by one, so our own TERM may be on its way.
@@ -91,6 +95,17 @@ class Child:
                 os.killpg(self._process.pid, ending)
             self._exited.wait(_GRACE_S)
         self._process.poll()  # not wait(): a process stuck in the driver must not hold up the rank
+
+    def _copy_output(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as pipe:
+            try:
+                with self._spawner.log.open("ab") as log:
+                    while piece := pipe.read(1 << 16):
+                        log.write(piece)
+                        log.flush()
+            except OSError as error:
+                self._log_failure = error
 
     def _note_exit(self) -> None:
         # WNOWAIT leaves the process id taken, so that close() cannot signal a stranger.

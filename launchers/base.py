@@ -1,10 +1,10 @@
 """What every launcher provides."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from gpujobs.machine import python_running
 from gpujobs.store.plan import Cell, Job, Placement, Plan
 from gpujobs.store.submission import Submission
 
@@ -45,4 +45,4 @@ class Launcher(Protocol):
 def worker_command(submission: Submission, batch: int) -> list[str]:
     """All but the last argument, which is the task."""
     place = (submission.campaign_dir, submission.number, batch)
-    return [sys.executable, "-m", "gpujobs.worker", *map(str, place)]
+    return [*python_running("gpujobs.worker"), *map(str, place)]

@@ -13,6 +13,7 @@ _TICK_S = 0.2
 # A shared scheduler is asked less and less often, up to this interval.
 _MAX_QUERY_INTERVAL_S = 30.0
 _MIN_QUERY_INTERVAL_S = 0.5
+_LOCAL_QUERY_INTERVAL_S = 3.0
 
 
 class Observer(Protocol):
@@ -69,7 +70,11 @@ class Follower:
         now_s = time.monotonic()
         interval_s = (now_s - self._last_change_s) / 4
         interval_s = min(max(interval_s, _MIN_QUERY_INTERVAL_S), _MAX_QUERY_INTERVAL_S)
-        if self._is_queued and now_s - self._queried_s < interval_s:
+        if not self._is_queued:  # a local query reads the environment of every process
+            interval_s = _LOCAL_QUERY_INTERVAL_S
+            if any(launch.end() for launch in self._live.values()):
+                interval_s = 0
+        if now_s - self._queried_s < interval_s:
             return False
         self._queried_s = now_s
         return True

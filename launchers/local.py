@@ -18,8 +18,8 @@ from gpujobs.devices.limits import OutOfRange, requested_clock_mhz, requested_li
 from gpujobs.devices.selection import local_devices
 from gpujobs.errors import InputError
 from gpujobs.launchers.base import TimeLimit, worker_command
-from gpujobs.launchers.local_task import run_jobs
-from gpujobs.machine import SUBMISSION_VARIABLE
+from gpujobs.launchers.local_task import OVERRIDDEN, run_jobs
+from gpujobs.machine import SUBMISSION_VARIABLE, runs_from_working_folder
 from gpujobs.store.plan import Cell, Job, Placement, Plan
 from gpujobs.store.submission import Submission
 
@@ -76,11 +76,9 @@ class LocalLauncher:
         scratch = tempfile.mkdtemp(prefix="gpujobs-")  # submitit's pickles stay out of a campaign
         executor = submitit.LocalExecutor(scratch)
         executor.update_parameters(timeout_min=_NO_TIME_LIMIT_MIN)
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        own = {name: os.environ[name] for name in OVERRIDDEN if name in os.environ}
         with _apart_from_the_terminal(submission.request.batches[0].name):
-            job = executor.submit(
-                _task, scratch, submission, self._commands(plan, submission), visible
-            )
+            job = executor.submit(_task, scratch, submission, self._commands(plan, submission), own)
         submission.record_batch_id(0, f"local-{job.job_id}")
 
     def _commands(self, plan: Plan, submission: Submission) -> list[list[str]]:
@@ -92,10 +90,10 @@ class LocalLauncher:
 
 
 def _task(
-    scratch: str, submission: Submission, commands: list[list[str]], gpus: str | None
+    scratch: str, submission: Submission, commands: list[list[str]], own: dict[str, str]
 ) -> None:
     shutil.rmtree(scratch, ignore_errors=True)  # the submitter may not be there to do it later
-    run_jobs(submission, commands, gpus)
+    run_jobs(submission, commands, own)
     os._exit(0)  # submitit would look for that folder to leave a result in
 
 
@@ -114,8 +112,11 @@ def _apart_from_the_terminal(name: str) -> Iterator[None]:
                 undo.callback(os.close, kept)
                 undo.callback(os.dup2, kept, stream)
                 os.dup2(nowhere.fileno(), stream)
+        undo.callback(os.environ.update, os.environ.copy())
+        undo.callback(os.environ.clear)
         os.environ[SUBMISSION_VARIABLE] = name
-        undo.callback(os.environ.pop, SUBMISSION_VARIABLE)
+        if not runs_from_working_folder():
+            os.environ["PYTHONSAFEPATH"] = "1"
         yield
 
 

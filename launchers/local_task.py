@@ -9,17 +9,18 @@ from gpujobs.devices.repair import repair
 from gpujobs.machine import SUBMISSION_VARIABLE, kill_processes_with
 from gpujobs.store.submission import End, Launch, Submission
 
+# By submitit, which hides every GPU, and for its sake.
+OVERRIDDEN = ("CUDA_VISIBLE_DEVICES", "PYTHONSAFEPATH")
 _JOB_VARIABLE = "GPUJOBS_JOB"
 _STOP_PATIENCE_S = 40.0
 _HEARTBEAT_S = 10.0
 
 
-def run_jobs(submission: Submission, commands: list[list[str]], visible_gpus: str | None) -> None:
-    # Seeing SLURM_*, mpiexec would spread over an allocation. And submitit hides every GPU.
-    hidden = ("SLURM_", "SUBMITIT_", "CUDA_VISIBLE_DEVICES")
-    environment = {name: os.environ[name] for name in os.environ if not name.startswith(hidden)}
-    if visible_gpus is not None:
-        environment["CUDA_VISIBLE_DEVICES"] = visible_gpus
+def run_jobs(submission: Submission, commands: list[list[str]], own: dict[str, str]) -> None:
+    """`own` has the user's values of the OVERRIDDEN variables."""
+    # Seeing SLURM_*, mpiexec would spread over an allocation.
+    hidden = ("SLURM_", "SUBMITIT_", *OVERRIDDEN)
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(hidden)} | own
     for launch, command in zip(submission.launches(), commands, strict=True):
         end = End("the campaign was stopped", was_submitted=False)
         if not submission.stop_request.exists():

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from gpujobs.launchers import scheduler
 from gpujobs.launchers.base import TimeLimit, worker_command
 from gpujobs.launchers.partition import Partition
 from gpujobs.launchers.sbatch import Refused, Script, file_pattern
-from gpujobs.machine import SUBMISSION_VARIABLE
+from gpujobs.machine import SUBMISSION_VARIABLE, python_running
 from gpujobs.store.plan import Cell, Job, Placement, Plan
 from gpujobs.store.records import Status
 from gpujobs.store.submission import End, Submission
@@ -193,7 +192,7 @@ def _write_epilog(submission: Submission) -> None:
     submission.epilog.write_text(
         "#!/bin/sh\n"
         f"cd {shlex.quote(str(Path.cwd()))}\n"
-        f"exec {shlex.quote(sys.executable)} -m gpujobs.devices.repair\n"
+        f"exec {shlex.join(python_running('gpujobs.devices.repair'))}\n"
     )
     submission.epilog.chmod(0o700)
 
@@ -208,7 +207,7 @@ def sbatch_options(key: str, listed: Any) -> dict[str, str | bool]:
     options: dict[str, str | bool] = {}
     for option in checks.texts(key, listed):
         if not (found := re.fullmatch(r"--([a-z][a-z-]*)(?:[= ]([^\r\n]*))?", option)):
-            advice = "List long options, one to an entry, as in [--exclusive, --mem=64G]."
+            advice = "List long options, one to an entry, as in [--exclusive, '--mem=64G']."
             raise checks.invalid(key, repr(option), advice)
         if found[1] in _OURS:
             raise InputError(f"{key} cannot set --{found[1]}. Use {_OURS[found[1]]}.")

@@ -7,9 +7,15 @@ from pathlib import Path
 import pytest
 
 from tests.rig.standin import StandIn
-from tests.rig.user import RIG, User
+from tests.rig.user import RIG, User, wait_until
 
 _FOREIGN = ("SLURM", "SBATCH_", "NVML_STANDIN_", "GPUJOBS_")
+_SITE_RULES = """
+MaxArraySize=10
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+PartitionName=urgent Nodes=ALL PriorityTier=10 MaxTime=10 State=UP
+"""
 
 
 def pytest_addoption(parser):
@@ -100,6 +106,7 @@ def slurm_conf():
         pytest.skip("needs Slurm: apt install slurmctld slurmd slurm-client munge")
     # Not under pytest's folder, whose path is too long for a Unix socket.
     with tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp") as folder:
+        Path(folder, "extra.conf").write_text(_SITE_RULES)
         sandbox = ["bash", RIG / "slurm-sandbox"]
         started = subprocess.run([*sandbox, "start", folder], capture_output=True, text=True)
         if "does not resolve to 127" in started.stderr:
@@ -113,4 +120,11 @@ def slurm_conf():
 def slurm(user, slurm_conf):
     """Puts `user` on the sandbox's login node. Call it to run a Slurm command."""
     user.environment["SLURM_CONF"] = str(slurm_conf)
-    return lambda *command: subprocess.check_output(command, env=user.environment, text=True)
+
+    def call(*command):
+        return subprocess.check_output(command, env=user.environment, text=True, timeout=120)
+
+    yield call
+    if left := call("squeue", "-h", "-o", "%i").split():
+        call("scancel", *left)
+        wait_until(lambda: not call("squeue", "-h"))

@@ -50,7 +50,7 @@ class Trial(Protocol):
 class Benchmark(Protocol):
     """Built from the keys of its YAML file, raising InputError for a bad one."""
 
-    labelled_by: tuple[str, ...]  # top-level keys that it uses, and that tables therefore show
+    labelled_by: tuple[str, ...]  # keys that it uses, and that tables therefore show
     fixed_length: bool  # whether `duration` sets the window
 
     def check(self, cell: Cell) -> None:

@@ -14,6 +14,7 @@ from gpujobs.benchmarks.base import Estimate, Outcome
 from gpujobs.benchmarks.kernels import KERNELS
 from gpujobs.devices.nvidia import cuda_major_version
 from gpujobs.errors import InputError, RunFailed, RunSkipped
+from gpujobs.machine import python_running
 from gpujobs.process import POLL_S, Child, Spawner
 from gpujobs.store.plan import Cell
 from gpujobs.store.records import Metric
@@ -33,12 +34,12 @@ def require_cupy(what: str) -> None:
 
 
 class Builtin:
-    labelled_by = ("precision", "size")
     fixed_length = True
 
     def __init__(self, kernel: Any, n: Any, timeout: Any) -> None:
         self.kernel = checks.one_of("benchmark.kernel", kernel, KERNELS)
         self.n = None if n is None else checks.whole_number("benchmark.n", n, 1, 10**12)
+        self.labelled_by = ("precision", "benchmark.n" if self.n else "size")
         self.timeout_s = checks.seconds("benchmark.timeout", timeout)
 
     def check(self, cell: Cell) -> None:
@@ -74,7 +75,7 @@ class BuiltinTrial:
         if not self._child:
             with self._far_end:
                 fd = self._far_end.fileno()
-                command = [sys.executable, "-m", "gpujobs.benchmarks.builtin_child", str(fd)]
+                command = [*python_running("gpujobs.benchmarks.builtin_child"), str(fd)]
                 self._child = self._spawner.start(command, pass_fds=[fd])
         self._ask(
             "load",

@@ -10,16 +10,36 @@ from gpujobs import checks
 from gpujobs.errors import InputError, RunFailed
 from gpujobs.store.records import Metric
 
-_TIME = r"([nuµμm]|nano|micro|milli)?(s|secs?|seconds?)|min|minutes?|h|hrs?|hours?|days?"
-_RATE_UNIT = re.compile(
-    rf".*(/|\bper) *({_TIME})(\^?-1)?|[kmgtpe]?(flops|ops|iops|tops|teps|lups|ups|bps|fps)",
-    re.IGNORECASE,
+# Shortest first.
+_TIMES = (
+    *(
+        "fs",
+        "ps",
+        "ns|nanosec(ond)?s?",
+        "[uµμ]s(ecs?)?|microsec(ond)?s?",
+        "ms(ecs?)?|millisec(ond)?s?",
+    ),
+    *("s|sec(ond)?s?", "min(ute)?s?", "h|hrs?|hours?", "days?"),
 )
-_TIME_UNIT = re.compile(rf"({_TIME})( *(/|per ).*)?", re.IGNORECASE)
-# Digits that run on to the left, as when `([\d.]+)` meets 1,234.5 or 1.2e+03.
-_NUMBER_BEFORE = re.compile(r"\d([.,]|[eEdD][+-]?)?\Z")
-# And to the right. A comma counts only as a thousands separator, since CSV has them too.
-_NUMBER_AFTER = re.compile(r"\.?\d|[eEdD][+-]?\d|,\d{3}(?!\d)")
+_NAMED_RATE = re.compile(r"[kmgtpe]?(flops|ops|iops|tops|teps|lups|ups|bps|fps)", re.IGNORECASE)
+# What continues a number: `([\d.]+)` takes only part of 1,234.5, 0,75, 12'345, 1.2e+03 or -1.0.
+_JOINER = r"[.,'_\u2019\u00a0\u202f]|[eEdD][+-]?"
+_NUMBER_BEFORE = re.compile(rf"(\d({_JOINER})?|(?<![\w-])[-\u2212.])\Z")
+_NUMBER_AFTER = re.compile(rf"({_JOINER})?\d")
+
+
+def _rank_as_time(unit: str) -> int:
+    """0 unless it is a unit of time, and otherwise the higher the longer."""
+    matches = (re.fullmatch(time, unit.strip(), re.IGNORECASE) for time in _TIMES)
+    return next((rank for rank, match in enumerate(matches, 1) if match), 0)
+
+
+def _is_rate_and_is_time(unit: str) -> tuple[bool, bool]:
+    """Of a time over a time, ns/day is simulated time gained, and hours/ns is time spent."""
+    parts = re.split(r"/|\bper\b", unit)
+    above, below = _rank_as_time(parts[0]), _rank_as_time(parts[-1]) if parts[1:] else 0
+    is_rate = below > above or bool(_NAMED_RATE.fullmatch(unit))
+    return is_rate, above > below
 
 
 @dataclass(frozen=True)
@@ -47,8 +67,7 @@ class MetricPattern:
             raise checks.invalid(f"{key}.pattern", source, advice)
 
         unit = checks.text(f"{key}.unit", given.get("unit") or "").strip()
-        is_rate = bool(_RATE_UNIT.fullmatch(unit))  # ns/day is a rate, though it starts as a time
-        is_time = not is_rate and bool(_TIME_UNIT.fullmatch(unit))
+        is_rate, is_time = _is_rate_and_is_time(unit)
         summable = checks.switch(f"{key}.sum", given.get("sum", is_rate))
         if summable and (is_time or unit == "%"):
             raise checks.invalid(f"{key}.sum", True, "Times and ratios are never summed.")
@@ -70,7 +89,7 @@ class MetricPattern:
         if _is_part_of_a_longer_number(match):
             raise RunFailed(
                 f"{where} found {found!r}, which is only part of a number in "
-                f"{match.string.strip()[:200]!r}. Make the brackets take all of it"
+                f"{match.string.strip()[:200]!r}. Make the brackets take all of it, or spell out what stands next to them"
             )
         return value
 
@@ -79,8 +98,6 @@ def _is_part_of_a_longer_number(match: re.Match[str]) -> bool:
     """Only text that the pattern did not match counts: what it spells out, the user meant."""
     start, end = match.span(1)
     before, after = match.string[max(0, start - 3) : start], match.string[end:]
-    if before.endswith(",") and not re.match(r"\d{3}(?!\d)", match[1]):
-        before = ""
     return bool(
         (start == match.start() and _NUMBER_BEFORE.search(before))
         or (end == match.end() and _NUMBER_AFTER.match(after))

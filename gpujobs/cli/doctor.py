@@ -43,7 +43,7 @@ def run(arguments: list[str]) -> int:
     found = [(name, finding) for name, check in checks.items() for finding in _guarded(check)]
 
     if options.format == "table":
-        rows = []
+        rows: list[tuple[str, str, str]] = []
         for name, finding in found:
             rows.append((finding.health, name, f"{finding.seen}."))
             rows += [("", "", f"{finding.fix}.")] if finding.fix else []

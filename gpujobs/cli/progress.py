@@ -105,5 +105,5 @@ class Progress:
         self._bar.update(self._task, completed=done, total=total, left=str(left))
         # Skipped runs are announced together at the end.
         is_news = event.status == Status.FAILED or (self._bar.disable and event.status == Status.OK)
-        if is_news and not event.is_warmup:
+        if is_news and (event.status == Status.FAILED or not event.is_warmup):
             self.say(f"[{done}/{total}, {left} left] {name}: {event.status}")

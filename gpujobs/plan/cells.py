@@ -3,6 +3,8 @@
 import inspect
 import json
 import re
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from gpujobs import checks, components
@@ -40,7 +42,9 @@ def checked_cell(source: CellConfig) -> Cell:
         "power_limit": power_limit,
         "clock": clock,
     }
-    others = {key: config[key] for key in built.labelled_by} | source.swept
+    others = {
+        key: reduce(getitem, key.split("."), config) for key in built.labelled_by
+    } | source.swept
     cell = Cell(
         benchmark,
         profiler,

@@ -70,7 +70,8 @@ class Loader:
             key = text.partition("=")[0]
             raise InputError(
                 f"Cannot read the override {text}: {str(error).splitlines()[0]}. Write key=value, "
-                f"and quote text for Hydra as well as for the shell, as in \"{key}='some text'\"."
+                f"and quote text for Hydra as well as for the shell, as in \"{key}='a b'\" or "
+                f"\"{key}=['--x=y']\"."
             ) from None
 
     def is_group(self, key: str) -> bool:

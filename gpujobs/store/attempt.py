@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
@@ -59,7 +59,7 @@ class Attempt:
     def add_event(self, event: Event) -> None:
         # Closing the file each time is what shows the line to other NFS clients.
         with self.event_log.open("a", encoding="ascii") as log:
-            log.write(json.dumps(asdict(event)) + "\n")
+            log.write(json.dumps(vars(event)) + "\n")
 
 
 class EventReader:

@@ -39,6 +39,9 @@ class Flag(StrEnum):
     ENERGY_MISMATCH = "energy_mismatch"
     THROTTLED = "throttled"
     UNPAIRED = "unpaired"
+    INTEGRATED = "integrated"
+    NO_GPU = "no_gpu"
+    WARMUP_FAILED = "warmup_failed"
 
 
 Cautions = dict[Flag, str]  # each flag with what was seen, in words

@@ -83,7 +83,7 @@ def _outlook(launch: Launch, attempt: Attempt | None, state: JobState | None) ->
     if end:
         advice = "It left no log, so it never started, or its nodes cannot write to this folder"
         if launch.log.exists():
-            advice = f"See {launch.log_name}"
+            advice = f"See {launch.log_name}" + ("" if events else ", or run `gpujobs doctor`")
         reason = f"job {launch.job_id or launch.job} ended early ({end.text}). {advice}"
         return _Outlook(end.status, reason, number)
     current = [e.run_id for e in events if e.run_id is not None and not e.is_warmup][-1:]

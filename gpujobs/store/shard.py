@@ -6,7 +6,7 @@ readable after SIGKILL. It is never locked: NFS may refuse that, and it shuts ou
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, astuple, fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +60,7 @@ class ShardWriter:
             format_version=FORMAT_VERSION, context=json.dumps(context), **asdict(header)
         )
         self._tables = {name: self._create(name, row) for name, row in TABLES.items()}
+        self._row_types = {name: h5py.h5t.py_create(row) for name, row in TABLES.items()}
         self._cells_stored: set[int] = set()
         self._flush()
         if path.exists():
@@ -81,11 +82,11 @@ class ShardWriter:
         if run.cell not in self._cells_stored:
             self._cells_stored.add(run.cell)
             self._append("configs", [(run.cell, json.dumps(cell.config))])
-        self._append("metrics", [(run.run_id, *astuple(metric)) for metric in metrics])
-        self._append("profiles", [(run.run_id, *astuple(entry)) for entry in profile])
+        self._append("metrics", [(run.run_id, *vars(metric).values()) for metric in metrics])
+        self._append("profiles", [(run.run_id, *vars(entry).values()) for entry in profile])
         self._flush()
         # The result goes last: its presence says that the rest of the run is in the file.
-        self._append("results", [(run.run_id, *astuple(result))])
+        self._append("results", [(run.run_id, *vars(result).values())])
         self._flush()
         self._disk.sync()
 
@@ -107,10 +108,14 @@ class ShardWriter:
 
     def _append(self, name: str, rows: list[tuple[Any, ...]]) -> None:
         if rows:
-            table = self._tables[name]
-            start = len(table)
-            table.resize((start + len(rows),))
-            table[start:] = np.array([tuple(map(_storable, row)) for row in rows], TABLES[name])
+            # h5py's slicing works out the selection and the row's type anew at each call.
+            table, row_type = self._tables[name].id, self._row_types[name]
+            block = np.array([tuple(map(_storable, row)) for row in rows], TABLES[name])
+            (start,) = table.shape
+            table.set_extent((start + len(rows),))
+            place = table.get_space()
+            place.select_hyperslab((start,), block.shape)
+            table.write(h5py.h5s.create_simple(block.shape), place, block, row_type)
 
 
 def _storable(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Give each rank a device of its own, and make sure that no two have the same."""
 
+import os
 from collections import Counter
 from dataclasses import dataclass
 
@@ -72,6 +73,10 @@ def bind(world: World, job: Job, is_unpaired: bool) -> Binding:
     if sum(bool(my_cores & theirs) for theirs in all_cores) > 1:
         cautions[Flag.SHARED_CORES] = (
             "there are more CPU devices than cores, so devices share cores and slow each other"
+        )
+    if found.no_gpu_because and os.environ.get("SLURM_STEP_GPUS"):
+        cautions[Flag.NO_GPU] = (
+            f"Slurm gave the job GPUs, but these are CPU figures, because {found.no_gpu_because}"
         )
     if is_unpaired:
         cautions[Flag.UNPAIRED] = (

@@ -11,6 +11,7 @@ MIN_TRUSTED_WINDOW_S = 2.0
 # Under two steps, a figure says more about where a step fell than about the run.
 MIN_WINDOW_S = 0.2
 MAX_COUNTER_STALL_S = 1.0
+MAX_SAMPLE_GAP_S = 1.0  # a straight line across more than this is a guess
 MAX_DISAGREEMENT = 0.10
 MAX_OVERRUN = 0.02
 
@@ -59,12 +60,14 @@ class PowerTrace:
     def __init__(self) -> None:
         self._last_s = self._last_w = nan
         self._joules = self._covered_s = 0.0
+        self.has_readings = False
 
     def add(self, time_s: float, power_w: float) -> None:
-        if not math.isnan(power_w + self._last_w):
+        if not math.isnan(power_w + self._last_w) and time_s - self._last_s <= MAX_SAMPLE_GAP_S:
             self._joules += (time_s - self._last_s) * (power_w + self._last_w) / 2
             self._covered_s += time_s - self._last_s
         self._last_s, self._last_w = time_s, power_w
+        self.has_readings |= not math.isnan(power_w)
 
     def joules_over(self, window_s: float) -> float:
         if not self._covered_s or self._covered_s < window_s / 2:
@@ -80,6 +83,8 @@ def window_energy(
     integrated_j = power.joules_over(window_s)
     cautions: Cautions = {}
     if math.isnan(counter_j) and math.isnan(integrated_j):
+        if power.has_readings and window_s >= MIN_WINDOW_S:
+            cautions[Flag.INTEGRATED] = "power was sampled too seldom to give energy"
         return Energy(nan, "", nan, nan, cautions)  # the meter says which sensors are missing
 
     if window_s < MIN_WINDOW_S:
@@ -93,11 +98,13 @@ def window_energy(
         )
 
     if fault := counter.fault or ("stood still" if counter_j == 0 else ""):
-        instead = "unknown" if math.isnan(integrated_j) else "integrated from power"
-        cautions[Flag.COUNTER_FAULT] = f"the energy counter {fault}, so energy is {instead}"
+        unknown = ", so energy is unknown" if math.isnan(integrated_j) else ""
+        cautions[Flag.COUNTER_FAULT] = f"the energy counter {fault}{unknown}"
         counter_j = nan
     if math.isnan(counter_j):
         source = "" if math.isnan(integrated_j) else "integrated"
+        if source:
+            cautions[Flag.INTEGRATED] = "energy is integrated from samples of power"
         return Energy(integrated_j, source, nan, integrated_j, cautions)
 
     if trusted and abs(counter_j - integrated_j) > MAX_DISAGREEMENT * counter_j:

@@ -18,7 +18,16 @@ from gpujobs.process import Spawner
 from gpujobs.profilers.base import Profiler
 from gpujobs.store.attempt import Attempt, Event, Kind
 from gpujobs.store.plan import DEFAULT, Cell, Step
-from gpujobs.store.records import NOTE_SEPARATOR, Metric, ProfileEntry, Result, Sample, Status
+from gpujobs.store.records import (
+    NOTE_SEPARATOR,
+    Cautions,
+    Flag,
+    Metric,
+    ProfileEntry,
+    Result,
+    Sample,
+    Status,
+)
 from gpujobs.store.shard import ShardWriter
 from gpujobs.worker.binding import Binding
 from gpujobs.worker.meter import Meter
@@ -61,6 +70,7 @@ class Rank:
             "GPUJOBS_LOCAL_RANK": str(binding.local_rank),
             "GPUJOBS_DEVICE": self._device.uuid,
         }
+        self._warmup_failures: dict[int, Cautions] = {}
         self._meter: Meter | None = None
         self._trial: Trial | None = None
         self._trial_serves: Cell | None = None
@@ -76,10 +86,13 @@ class Rank:
         self._meter = meter = Meter(self._device, cell.sampling, store)
         try:
             with self._together():
-                measured = self._measure(cell, meter)
+                measured = self._measure(cell, meter, self._warmup_failures.get(step.run.cell, {}))
         except _Abandoned as verdict:
             if verdict.status == Status.FAILED:
                 self.close()
+                if step.is_warmup:
+                    note = f"its warm-up failed: {verdict.reason}"
+                    self._warmup_failures[step.run.cell] = {Flag.WARMUP_FAILED: note}
             measured = _Measurement(Result(verdict.status, verdict.reason))
         meter.flush()
         if not step.is_warmup:
@@ -93,7 +106,7 @@ class Rank:
             self._trial.close()
         self._trial = self._trial_serves = None
 
-    def _measure(self, cell: Cell, meter: Meter) -> _Measurement:
+    def _measure(self, cell: Cell, meter: Meter, cautions: Cautions) -> _Measurement:
         with ExitStack() as held:
             with self._together():
                 enforced_limit_w = held.enter_context(limited(self._device, cell))
@@ -110,7 +123,7 @@ class Rank:
             trial.finish()
             self.close()
         profile = profiler.collect(self._profiler_output(cell))
-        result = self._result(outcome, meter, benchmark.fixed_length, enforced_limit_w)
+        result = self._result(outcome, meter, benchmark.fixed_length, enforced_limit_w, cautions)
         return _Measurement(result, outcome.metrics, profile)
 
     @contextmanager
@@ -168,11 +181,16 @@ class Rank:
             self._meter.attend()
 
     def _result(
-        self, outcome: Outcome, meter: Meter, fixed_length: bool, enforced_limit_w: float
+        self,
+        outcome: Outcome,
+        meter: Meter,
+        fixed_length: bool,
+        enforced_limit_w: float,
+        cautions: Cautions,
     ) -> Result:
         seconds = outcome.end_s - outcome.start_s
         energy = meter.energy(seconds)
-        cautions = self._binding.cautions | energy.cautions | meter.cautions()
+        cautions = cautions | self._binding.cautions | energy.cautions | meter.cautions()
         return Result(
             Status.OK,
             start_s=outcome.start_s - meter.origin_s,

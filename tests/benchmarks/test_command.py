@@ -38,6 +38,13 @@ def test_output_may_be_on_standard_error_with_any_bytes_and_line_ends(user):
     assert set(user.run(*app).metric("speed")["value"]) == {2}
 
 
+def test_a_program_that_opens_its_own_streams_does_not_erase_the_log(user):
+    app = user.shell("echo starting >/dev/stderr; echo speed 7 | tee /dev/stdout", ["speed"])
+    done = user.run(*app, "devices=1", "repeats=2")
+    assert list(done.metric("speed")["value"]) == [7, 7]
+    assert (done.folder / "jobs/job0-attempt1/rank0.log").read_text().count("starting") == 2
+
+
 def test_a_failure_with_unprintable_last_words_is_still_recorded(user):
     done = user.run(*user.shell(r"printf 'a\000\377'; exit 1"), expect=1)
     assert list(done.campaign.runs()["status"]) == ["failed"]

@@ -15,8 +15,9 @@ def read(pattern, *lines):
         (r"([\d.]+) steps/s", ["1.5 steps/s\n", "noise\n", "2 steps/s then 2.5 steps/s\n"], 2.5),
         (r"rate (\S+)$", ["rate -1.2e+03\n"], -1200),
         (r"rate (\d+)", ["rate 12.\n"], 12),
-        (r"rate,([\d.]+)", ["rate,12.5,7\n"], 12.5),
-        (r"([\d.]+) steps/s", ["3,12.5 steps/s\n"], 12.5),
+        (r"rate,([\d.]+),", ["rate,12.5,7\n"], 12.5),
+        (r",([\d.]+) steps/s", ["3,12.5 steps/s\n"], 12.5),
+        (r"([\d.]+) steps/s", ["phase-12.5 steps/s\n"], 12.5),
         (r"^\d+,(\d+),", ["1,234,567\n"], 234),
     ],
 )
@@ -32,6 +33,12 @@ def test_the_last_match_is_the_value(pattern, lines, value):
         (r"(\d+) steps/s", "12.5 steps/s", "only part of a number"),
         (r"rate ([\d.]+)", "rate 1.2E+03", "only part of a number"),
         (r"rate ([\d.]+)", "rate 1,234", "only part of a number"),
+        (r"([\d.]+) steps/s", "1234,5 steps/s", "only part of a number"),
+        (r"([\d.]+) steps/s", "12'345.6 steps/s", "only part of a number"),
+        (r"([\d.]+) steps/s", "12\u202f345.6 steps/s", "only part of a number"),
+        (r"([\d.]+) steps/s", "-1.0 steps/s", "only part of a number"),
+        (r"(\d+) steps/s", "at .5 steps/s", "only part of a number"),
+        (r"rate ([\d.]+)", "rate 0,75", "only part of a number"),
         (r"rate (\d+)", "rate 12.5", "only part of a number"),
         (r"rate (\S+)", "rate 1,5", "'1,5', which is not a finite number"),
         (r"rate (\S+)", "rate nan", "not a finite number"),
@@ -48,7 +55,8 @@ def test_a_number_is_never_misread(pattern, line, words):
     [
         (["GFLOP/s", "GFLOPS", "GB/sec", "ns/day", "steps per second", "fps", "1/ms"], True, True),
         (["s", "ms", "µs", "seconds", "ms/step", "s per iteration", "min"], False, False),
-        (["%", "x", "", "GB", "GFLOP", "points", "GFLOP/s/W", "GHz"], False, True),
+        (["hours/ns", "days/ns", "hour/ns", "usec"], False, False),
+        (["%", "x", "", "GB", "GFLOP", "points", "GFLOP/s/W", "GHz", "s/s"], False, True),
     ],
 )
 def test_only_rates_are_summed_unless_the_user_says_so(units, summable, higher_is_better):

@@ -127,4 +127,4 @@ def test_a_campaign_in_which_every_run_is_skipped_has_status_one(user):
 
 def test_an_mpiexec_that_fails_is_reported_with_its_log(user):
     done = user.run(*user.app(["true"]), "launcher.mpiexec=[false]", expect=1)
-    assert "mpiexec exited with 1). See jobs/job0-attempt1/job.log" in done.stderr
+    assert "mpiexec exited with 1). See submissions/1/batch0-task0.log" in done.stderr

@@ -3,10 +3,11 @@
 import json
 import os
 import signal
+from contextlib import suppress
 
 import pytest
 
-from tests.rig.user import is_alive, wait_until
+from tests.rig.user import is_alive, parent_of, wait_until
 
 
 def reasons(finished, status):
@@ -76,14 +77,59 @@ def test_a_signal_to_any_one_rank_restores_every_gpu(user, gpus, rank, number):
 
 
 def leave_a_limit_behind(user, gpus):
+    """Kill every process of a campaign at once, so that none is left to restore."""
     gpus.switch(START_LIMIT_W=300, GPUS=1)
-    running, [(rank, child)] = user.start_until_ready(1, "power_limit=250", "clock=900")
-    os.kill(rank, signal.SIGKILL)
-    os.kill(child, signal.SIGKILL)
-    done = running.finish()
-    assert done.status == 1
-    assert "ended early" in reasons(done, "interrupted")[0]
+    running, _ = user.start_until_ready(1, "power_limit=250", "clock=900")
+    pids = list(running.processes())
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+    running.finish()
+    wait_until(lambda: not any(map(is_alive, pids)))
     assert (gpus.limits_w(), gpus.are_locked()) == ([250], [True])
+    return running.folder
+
+
+@pytest.mark.parametrize("victim", ["rank", "proxy", "mpiexec", "rank and launching process"])
+def test_kill_9_of_a_local_process_restores_every_gpu_and_leaves_nothing_running(
+    user, gpus, victim
+):
+    gpus.switch(START_LIMIT_W=300, GPUS=2)
+    running, pids = user.start_until_ready(2, "power_limit=250", "clock=900")
+    rank = pids[1][0]
+    mpiexec = parent_of(proxy := parent_of(rank))
+    targets = {"rank": [rank], "proxy": [proxy], "mpiexec": [mpiexec]}
+    for pid in targets.get(victim) or [parent_of(mpiexec), rank]:
+        os.kill(pid, signal.SIGKILL)
+    done = running.finish()
+    assert (done.status, len(reasons(done, "interrupted"))) == (1, 1), done
+    assert (gpus.limits_w(), gpus.are_locked()) == ([300] * 2, [False] * 2)
+    assert not any(is_alive(pid) for pair in pids for pid in pair)
+
+
+def test_restore_undoes_what_a_killed_campaign_left_and_status_knows_that_it_died(user, gpus):
+    folder = leave_a_limit_behind(user, gpus)
+    assert "1 interrupted" in user.type("status", folder).stdout
+    assert "gpujobs restore" in user.type("doctor").stdout
+    done = user.type("restore")
+    assert (done.status, done.stdout.startswith("Restored Stand-in GPU")) == (0, True)
+    assert (gpus.limits_w(), gpus.are_locked()) == ([300], [False])
+    assert "None of your jobs" in user.type("restore").stdout
+
+
+def test_restore_does_not_replay_an_entry_that_others_could_have_written(user, gpus):
+    leave_a_limit_behind(user, gpus)
+    next((user.home / "journal").glob("*.json")).chmod(0o666)
+    done = user.type("restore")
+    assert (done.status, gpus.limits_w()) == (1, [250])
+    assert "other users could have written" in done.stdout
+
+
+def test_a_lock_that_does_not_hold_under_load_fails_the_run(user, gpus):
+    gpus.switch(GPUS=1, BUSY=0, IGNORE_LIMIT=1)
+    done = user.run(*user.probe("--busy", "--sleep", 1.5), "clock=600", expect=1)
+    assert "locked at 600 MHz, but it averaged" in reasons(done, "failed")[0]
 
 
 def test_the_next_job_undoes_what_a_killed_rank_left(user, gpus):
@@ -127,6 +173,7 @@ def test_a_second_job_does_not_take_our_cap_for_the_limit_to_restore(user, gpus)
     first, _ = user.start_until_ready(1, "power_limit=250")
     second = user.run("-m", *user.probe(), "power_limit=default,200", expect=1)
     assert ["another gpujobs job" in reason for reason in reasons(second, "skipped")] == [True] * 2
+    assert "belongs to a live job" in user.type("restore").stdout
     assert gpus.limits_w() == [250]
     first.process.terminate()
     first.finish()

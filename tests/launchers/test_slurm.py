@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.rig.user import wait_until
+from tests.rig.user import is_alive, wait_until
 
 NODES = ("node1", "node2")
 BOTH_NODES = ("launcher=slurm", "nodes=2", "devices=4")
@@ -19,7 +19,7 @@ def job_state(slurm, done):
 
 
 def script(done):
-    return next(done.folder.rglob("sbatch.sh")).read_text()
+    return next(done.folder.rglob("batch0.sh")).read_text()
 
 
 def test_two_nodes_of_four_give_eight_distinct_gpus_in_one_world_and_their_sum(user, gpus, slurm):
@@ -98,24 +98,37 @@ def test_when_rank_1_of_2_exits_3_the_job_the_run_and_the_command_all_fail(user,
     assert [gpus.limits_w(node) for node in NODES] == [[300] * 4] * 2
 
 
-@pytest.mark.parametrize(("how", "status"), [("scancel", 1), ("USR2", 1), ("Ctrl-C", 130)])
-def test_every_gpu_of_every_node_is_restored_when_the_job_is_ended(user, gpus, slurm, how, status):
-    gpus.switch(START_LIMIT_W=300)
-    settings = (*BOTH_NODES, "power_limit=250", "clock=900")
-    running, _ = user.start_until_ready(8, *settings, probe=["--ignore-term"])
-    assert [gpus.limits_w(node) for node in NODES] == [[250] * 4] * 2
+@pytest.mark.parametrize(
+    "how",
+    ["", "--signal=KILL", "--full --signal=TERM", "--signal=USR2", "kill -9", "gpujobs cancel"],
+)
+def test_every_gpu_of_every_node_is_restored_when_the_job_is_ended(user, gpus, slurm, how):
+    gpus.switch(START_LIMIT_W=300, GPUS=2)
+    settings = ("launcher=slurm", "nodes=2", "devices=2", "launcher.max_requeues=0")
+    running, pids = user.start_until_ready(
+        4, *settings, "power_limit=250", "clock=900", probe=["--ignore-term"]
+    )
+    assert [gpus.limits_w(node) for node in NODES] == [[250] * 2] * 2
 
-    job_id = slurm("squeue", "-h", "-t", "running", "-o", "%i").strip()
-    if how == "Ctrl-C":
-        os.killpg(running.process.pid, signal.SIGINT)
+    if how == "kill -9":
+        os.kill(pids[3][0], signal.SIGKILL)
+    elif how == "gpujobs cancel":
+        assert "Stopped 1 job(s)" in user.type("cancel", running.folder).stdout
     else:
-        slurm("scancel", *(["--signal=USR2"] if how == "USR2" else []), job_id)
+        slurm("scancel", *how.split(), slurm("squeue", "-h", "-t", "running", "-o", "%i").strip())
     done = running.finish()
 
-    assert done.status == status, done
+    assert done.status == 1, done
     assert list(done.campaign.runs()["status"]) == ["interrupted"]
-    assert [gpus.limits_w(node) for node in NODES] == [[300] * 4] * 2
-    assert [gpus.are_locked(node) for node in NODES] == [[False] * 4] * 2
+    assert [gpus.limits_w(node) for node in NODES] == [[300] * 2] * 2
+    assert [gpus.are_locked(node) for node in NODES] == [[False] * 2] * 2
+    assert not any(is_alive(pid) for pair in pids for pid in pair)
+
+
+def test_cpu_figures_from_a_job_that_was_given_gpus_say_so(user, slurm):
+    settings = ("launcher=slurm", "devices=1", "launcher.srun=[env,'CUDA_VISIBLE_DEVICES=']")
+    done = user.run(*user.app(["true"]), *settings)
+    assert "Slurm gave the job GPUs, but these are CPU figures" in done.stdout
 
 
 def test_a_job_cancelled_in_the_queue_does_not_leave_its_runs_pending(user, slurm):
@@ -148,7 +161,7 @@ def test_a_sites_settings_reach_slurm(user, slurm):
         "sbatch: [--mem=1G, --cpus-per-task=2, --exclusive]\nsrun: [--job-name=my step]\n",
     )
     app = user.shell("echo setup $FROM_SETUP; echo cpus $SLURM_CPUS_PER_TASK", ["setup", "cpus"])
-    done = user.run(*app, "launcher=site", "backend=cpu", "devices=1")
+    done = user.run(*app, "launcher=site", "backend=cpu", "devices=1", SBATCH_TIMELIMIT="7")
     assert list(done.campaign.per_device()["value"]) == [7, 2]
     job_id = done.campaign.runs()["job_id"][0]
     shown = slurm("squeue", "-h", "-t", "all", "-j", job_id, "-o", "%P|%l|%a|%m")
@@ -159,7 +172,7 @@ def test_a_sites_settings_reach_slurm(user, slurm):
 def test_a_set_up_line_that_fails_stops_the_job(user, slurm):
     setup = "launcher.setup=['module-that-is-missing load cuda']"
     done = user.run(*user.shell("touch ran"), "launcher=slurm", setup, expect=1)
-    assert "ended early (FAILED). See jobs/job0-attempt1/job.log" in done.stderr
+    assert "ended early (FAILED). See submissions/1/batch0-task0.log" in done.stderr
     assert not (user.home / "ran").exists()
 
 
@@ -179,15 +192,18 @@ def test_output_takes_any_path(user, slurm):
     folder = user.home / "café's 70%j $(touch x) #1"
     done = user.run(*user.app(["true"]), "launcher=slurm", "backend=cpu", f"output={folder}")
     assert "1 ok" in done.stdout
-    assert (folder / "jobs/job0-attempt1/job.log").exists()
-    assert {path.name for path in user.home.iterdir()} == {folder.name, "my conf"}
+    assert (folder / "submissions/1/batch0-task0.log").exists()
+    assert {path.name for path in user.home.iterdir()} == {folder.name, "my conf", "journal"}
 
 
 @pytest.mark.parametrize(
     ("argument", "words"),
     [
         ("launcher.partition=gpus", "no partition gpus. Did you mean gpu?"),
-        ("devices=5", "Slurm refused a job of 1 node(s) with 5 device(s) each: sbatch: error"),
+        ("devices=5", "more than the 4 GPU(s) that this partition's nodes have"),
+        ("nodes=3", "more than the 2 that the job could get"),
+        ("launcher.nodelist=node[2-3]", "has no node node3"),
+        ("launcher.sbatch=['--mem=9T']", "Slurm refused a job of 1 node(s) with 4 device(s) each"),
         ("launcher.constraint=h100", "Invalid feature specification"),
         ("launcher.time=soon", "Use minutes, hours:minutes:seconds"),
         ("launcher.sbatch=['--nodes=2']", "cannot set --nodes. Use nodes"),

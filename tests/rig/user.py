@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +37,15 @@ class Finished:
 class Running:
     def __init__(self, process, folder):
         self.process, self.folder = process, folder
+
+    def processes(self):
+        """The command and all that descends from it."""
+        found = [self.process.pid]
+        for pid in found:
+            for children in Path(f"/proc/{pid}/task").glob("*/children"):
+                with suppress(OSError):
+                    found += map(int, children.read_text().split())
+        return found
 
     def finish(self):
         stdout, stderr = self.process.communicate(timeout=240)
@@ -125,6 +135,10 @@ def wait_until(condition, patience_s=90):
     while not condition():
         assert time.monotonic() < deadline_s, "waited in vain"
         time.sleep(0.05)
+
+
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
 
 
 def is_alive(pid):

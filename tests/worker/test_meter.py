@@ -109,6 +109,12 @@ def test_energy_is_unknown_when_the_counter_is_stuck_and_there_is_no_power(user,
     assert "energy is unknown" in row.note
 
 
+def test_power_that_is_sampled_too_seldom_gives_no_energy(user, gpus):
+    row, _ = one_row(user, gpus, 1.5, "telemetry.interval=5", UNSUPPORTED="energy")
+    assert math.isnan(row.energy_j)
+    assert "sampled too seldom" in row.note
+
+
 def test_a_short_window_is_flagged_and_a_tiny_one_has_no_energy(user, gpus):
     short, done = one_row(user, gpus, 0.3, AVERAGED=1)
     assert (short.flags, short.energy_j > 0) == ("short_window", True)
@@ -147,6 +153,7 @@ def test_an_unreadable_sensor_is_nan_with_a_reason(user, gpus, unsupported, miss
     assert samples[missing].isna().all(axis=None)
     assert (f"no {', '.join(missing)} (Not Supported)" in row.note) == bool(missing)
     assert (row.energy_source, math.isnan(row.energy_j)) == (source, not source)
+    assert ("energy is integrated" in done.stdout) == (source == "integrated")
 
 
 def test_a_board_in_mig_mode_gives_no_energy_to_the_slice_that_ran(user, gpus):

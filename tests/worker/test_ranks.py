@@ -1,6 +1,7 @@
 """How the ranks work together."""
 
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -31,6 +32,20 @@ def test_one_failed_rank_fails_its_run_and_is_named_while_other_runs_go_on(user)
     assert runs["reason"][1] in done.stderr
     assert "out of luck" in (done.folder / runs["reason"][1].rpartition("See ")[2]).read_text()
     assert set(done.campaign.per_device()["run_id"]) == {0, 2}
+
+
+def test_a_failed_warm_up_is_announced_and_flagged(user):
+    done = user.run(*user.shell("[ -e once ] || { touch once; exit 3; }"), "devices=1", "warmup=1")
+    assert "warmup_failed" in done.campaign.per_device()["flags"][0]
+    assert "its warm-up failed: rank 0" in done.stdout
+
+
+def test_modules_in_the_working_folder_shadow_none_of_ours(user):
+    for name in ("random", "queue", "json"):
+        (user.home / f"{name}.py").write_text("raise SystemExit('shadowed')")
+    script = Path(sys.executable).with_name("gpujobs")
+    command = [script, "benchmark=gemm", "duration=0.1", "repeats=1", "warmup=0"]
+    assert b"1 ok" in subprocess.check_output(command, cwd=user.home, env=user.environment)
 
 
 def cpu_seconds(pid):
@@ -73,7 +88,7 @@ def counting_children(user):
     """Makes each built-in child leave a line in the returned file."""
     (user.home / "sitecustomize.py").write_text(
         "import sys\n"
-        "if sys.orig_argv[1:3] == ['-m', 'gpujobs.benchmarks.builtin_child']:\n"
+        "if sys.orig_argv[1:4] == ['-P', '-m', 'gpujobs.benchmarks.builtin_child']:\n"
         "    open('children', 'a').write('started\\n')\n"
     )
     user.environment["PYTHONPATH"] = str(user.home)
