@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -19,6 +20,8 @@ PartitionName=urgent Nodes=ALL PriorityTier=10 MaxTime=10 State=UP
 
 
 def pytest_addoption(parser):
+    parser.addoption("--soak-kills", type=int, default=10, help="how many the soak test makes")
+    parser.addoption("--soak-seed", type=int, default=0)
     parser.addoption(
         "--no-skips", action="store_true", help="fail any test that skips, unless it is marked gpu"
     )
@@ -128,3 +131,12 @@ def slurm(user, slurm_conf):
     if left := call("squeue", "-h", "-o", "%i").split():
         call("scancel", *left)
         wait_until(lambda: not call("squeue", "-h"))
+
+
+@pytest.fixture
+def smi(user, gpus):
+    """The path of an nvidia-smi that acts as root on the stand-in."""
+    path = user.home / "nvidia-smi"
+    path.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{RIG}/nvidia_smi.py" "$@"\n')
+    path.chmod(0o755)
+    return str(path)

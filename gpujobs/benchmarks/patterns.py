@@ -89,7 +89,8 @@ class MetricPattern:
         if _is_part_of_a_longer_number(match):
             raise RunFailed(
                 f"{where} found {found!r}, which is only part of a number in "
-                f"{match.string.strip()[:200]!r}. Make the brackets take all of it, or spell out what stands next to them"
+                f"{match.string.strip()[:200]!r}. Make the brackets take all of it, or "
+                "spell out what stands next to them"
             )
         return value
 

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """nvidia-smi's -pl, -lgc and -rgc, with the rights of root, on the stand-in only."""
 
 import ctypes
