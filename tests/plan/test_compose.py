@@ -135,7 +135,7 @@ def test_each_cell_is_warmed_up_before_its_first_block(plan):
         ("benchmrk=gemm", "Did you mean benchmark?"),
         ("telemetry.intervall=1", "Did you mean interval?"),
         ("telemetry.fields=[power]", "Did you mean power_w?"),
-        ("benchmark=gemm,triad benchmark.timeout=5", "No benchmark in this campaign has the key"),
+        ("benchmark=gemm,triad benchmark.mode=x", "No benchmark in this campaign has the key"),
         ("launcher.partition=gpu", "Slurm's keys come with launcher=slurm"),
         ("size.x=1", "size is one value"),
         ("+size=2", "Leave out the +"),

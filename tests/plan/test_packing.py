@@ -7,7 +7,12 @@ import pytest
 from gpujobs.errors import InputError
 from gpujobs.launchers.scheduler import seconds_of
 
-AXES = "axes:\n  benchmark: [triad, gemm, maxflops]\n  size: [1, 2, 3]\n  power_limit: [default, 250]\n"
+AXES = """
+axes:
+  benchmark: [triad, gemm, maxflops]
+  size: [1, 2, 3]
+  power_limit: [default, 250]
+"""
 ON_SLURM = ("launcher=slurm", "dry_run=true", "devices=1")
 
 
