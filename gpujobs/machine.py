@@ -3,8 +3,10 @@
 import os
 import signal
 import socket
+import subprocess
 import sys
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,6 +24,22 @@ def python_running(module: str) -> list[str]:
 def runs_from_working_folder() -> bool:
     """True in a clone of gpujobs, which need not be installed."""
     return Path(__file__).parents[1] == Path.cwd()
+
+
+def run_briefly(
+    command: Sequence[str], patience_s: float, environment: Mapping[str, str] | None = None
+) -> tuple[int, str]:
+    """A command's exit status, and all that it printed as one line."""
+    done = subprocess.run(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=environment,
+        timeout=patience_s,
+        start_new_session=True,  # no terminal, so sudo cannot wait for a password
+    )
+    return done.returncode, " ".join(done.stdout.decode(errors="replace").split())
 
 
 def host_name() -> str:

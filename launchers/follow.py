@@ -13,7 +13,7 @@ _TICK_S = 0.2
 # A shared scheduler is asked less and less often, up to this interval.
 _MAX_QUERY_INTERVAL_S = 30.0
 _MIN_QUERY_INTERVAL_S = 0.5
-_LOCAL_QUERY_INTERVAL_S = 3.0
+_LOCAL_QUERY_INTERVAL_S = 3.0  # a local query reads the environment of every process
 
 
 class Observer(Protocol):
@@ -68,12 +68,12 @@ class Follower:
 
     def _query_is_due(self) -> bool:
         now_s = time.monotonic()
-        interval_s = (now_s - self._last_change_s) / 4
-        interval_s = min(max(interval_s, _MIN_QUERY_INTERVAL_S), _MAX_QUERY_INTERVAL_S)
-        if not self._is_queued:  # a local query reads the environment of every process
-            interval_s = _LOCAL_QUERY_INTERVAL_S
-            if any(launch.end() for launch in self._live.values()):
-                interval_s = 0
+        if self._is_queued:
+            interval_s = (now_s - self._last_change_s) / 4
+            interval_s = min(max(interval_s, _MIN_QUERY_INTERVAL_S), _MAX_QUERY_INTERVAL_S)
+        else:
+            has_ended = any(launch.end() for launch in self._live.values())
+            interval_s = 0 if has_ended else _LOCAL_QUERY_INTERVAL_S
         if now_s - self._queried_s < interval_s:
             return False
         self._queried_s = now_s

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shutil
 import subprocess
@@ -50,20 +51,30 @@ def no_test_changes_a_real_gpu():
         yield
 
 
-def new_user(home):
-    """A user on a machine with no GPU."""
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(_FOREIGN)}
-    environment |= {
-        "GPUJOBS_READ_ONLY": "1",
-        "GPUJOBS_JOURNAL_DIR": str(home / "journal"),
-        "CUDA_VISIBLE_DEVICES": "",
-    }
-    return User(home, environment)
+@pytest.fixture(autouse=True)
+def share_the_machine(request, tmp_path_factory):
+    if not hasattr(request.config, "workerinput"):
+        yield
+        return
+    is_alone = any(map(request.node.get_closest_marker, ("alone", "gpu")))
+    shared = tmp_path_factory.getbasetemp().parent
+    with (shared / "turnstile").open("w") as turnstile, (shared / "machine").open("w") as machine:
+        fcntl.flock(turnstile, fcntl.LOCK_EX)  # or a stream of other tests could keep us waiting
+        fcntl.flock(machine, fcntl.LOCK_EX if is_alone else fcntl.LOCK_SH)
+        fcntl.flock(turnstile, fcntl.LOCK_UN)
+        yield
 
 
 @pytest.fixture
 def user(tmp_path):
-    user = new_user(tmp_path)
+    """A user on a machine with no GPU."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(_FOREIGN)}
+    environment |= {
+        "GPUJOBS_READ_ONLY": "1",
+        "GPUJOBS_JOURNAL_DIR": str(tmp_path / "journal"),
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    user = User(tmp_path, environment)
     yield user
     for process in user.started:
         if process.poll() is None:

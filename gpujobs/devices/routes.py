@@ -6,6 +6,7 @@ import subprocess
 from typing import Any, cast
 
 from gpujobs.devices.base import Controls, Device, DeviceError, Unavailable, refuse_if_read_only
+from gpujobs.machine import run_briefly
 from gpujobs.store.plan import Routes
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -63,22 +64,12 @@ class _RoutedControls:
         refuse_if_read_only()
         command = command_line(template, self._device, **values)
         try:
-            done = subprocess.run(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                errors="replace",
-                timeout=_COMMAND_PATIENCE_S,
-                start_new_session=True,  # no terminal, so sudo cannot wait for a password
-            )
+            status, said = run_briefly(command, _COMMAND_PATIENCE_S)
         except OSError as error:
             raise Unavailable(f"cannot start {command[0]}: {error.strerror}") from None
         except subprocess.TimeoutExpired:
             raise DeviceError(f"`{shlex.join(command)}` hung for {_COMMAND_PATIENCE_S} s") from None
         # Only a refusal is sure to have changed nothing, which a command that was cut short is not.
-        if done.returncode:
-            kind = Unavailable if 0 < done.returncode < 128 else DeviceError
-            said = " ".join(done.stdout.split())[:300]
-            raise kind(f"`{shlex.join(command)}` exited with {done.returncode}: {said}")
+        if status:
+            kind = Unavailable if 0 < status < 128 else DeviceError
+            raise kind(f"`{shlex.join(command)}` exited with {status}: {said[:300]}")

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from gpujobs.machine import run_briefly
+
 _PATIENCE_S = 60
 
 
@@ -26,16 +28,7 @@ def try_command(
 ) -> tuple[bool, str]:
     """Whether it succeeded, and what it printed, on one line."""
     try:
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            env=environment,
-            timeout=_PATIENCE_S,
-        )
+        status, said = run_briefly(command, _PATIENCE_S, environment)
     except (OSError, subprocess.TimeoutExpired) as error:
         return False, str(error)
-    return done.returncode == 0, " ".join(done.stdout.split())
+    return status == 0, said

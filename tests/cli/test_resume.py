@@ -87,6 +87,7 @@ def test_a_campaign_whose_working_folder_is_gone_is_not_resumed_elsewhere(user, 
     assert "Resume it where it was started" in user.refused("resume", folder, "--failed")
 
 
+@pytest.mark.alone
 def test_a_hung_built_in_benchmark_costs_only_its_run(user):
     (user.home / "sitecustomize.py").write_text(
         "import os, sys, time\n"
@@ -100,6 +101,7 @@ def test_a_hung_built_in_benchmark_costs_only_its_run(user):
     assert "hung for 6 s" in runs["reason"][0]
 
 
+@pytest.mark.alone
 def test_a_gpu_that_drops_out_for_a_while_costs_only_the_run_that_it_was_in(user, gpus):
     gpus.switch(GPUS=2)
     epoch_s = gpus.ask("lib.standinEpoch()")

@@ -38,6 +38,7 @@ def test_two_nodes_of_four_give_eight_distinct_gpus_in_one_world_and_their_sum(u
     assert [gpus.limits_w(node) for node in NODES] == [[300] * 4] * 2
 
 
+@pytest.mark.alone
 def test_a_built_in_benchmark_sums_eight_cpu_devices(user, slurm):
     done = user.run("benchmark=gemm", "benchmark.n=256", "duration=4", "backend=cpu", *BOTH_NODES)
     devices, (total,) = done.campaign.per_device(), done.campaign.summed().itertuples()

@@ -7,6 +7,8 @@ import pytest
 
 from gpujobs.store.records import SENSORS
 
+pytestmark = pytest.mark.alone
+
 SPIN = "import time\nend = time.monotonic() + 3\nwhile time.monotonic() < end: pass"
 
 

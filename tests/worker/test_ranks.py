@@ -53,6 +53,7 @@ def cpu_seconds(pid):
     return (int(user_ticks) + int(system_ticks)) / os.sysconf("SC_CLK_TCK")
 
 
+@pytest.mark.alone
 def test_a_rank_that_waits_for_the_others_does_not_spin(user):
     script = "echo $PPID >rank$GPUJOBS_RANK; [ $GPUJOBS_RANK = 0 ] && exit; "
     script += "sleep 0.5; touch early; sleep 3; touch late; sleep 1"
@@ -72,6 +73,7 @@ def test_a_child_is_outside_the_ranks_mpi_world(user):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp64"])
+@pytest.mark.alone
 def test_built_in_benchmarks_measure_the_same_window_on_every_device(user, precision):
     axes = ("benchmark=maxflops,triad,gemm", f"precision={precision}")
     done = user.run("-m", *axes, "duration=1.5", "repeats=2")

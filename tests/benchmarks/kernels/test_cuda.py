@@ -51,7 +51,7 @@ def run_on_stand_in(*arguments, **variables):
 
 def test_the_host_code_keeps_the_contract_on_the_stand_in():
     checks = Path(__file__).with_name("standin_checks.py")
-    result = run_on_stand_in("-m", "pytest", "-q", "-p", "no:cacheprovider", checks)
+    result = run_on_stand_in("-m", "pytest", "-q", "-n0", "-p", "no:cacheprovider", checks)
     assert result.returncode == 0, result.stdout + result.stderr
 
 
