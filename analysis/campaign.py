@@ -12,11 +12,12 @@ from gpujobs.analysis.shards import stack
 from gpujobs.analysis.summary import summary_table
 from gpujobs.analysis.totals import total_table
 from gpujobs.store.campaign import CampaignFolder
-from gpujobs.store.records import SENSORS, Status
+from gpujobs.store.records import NOTE_SEPARATOR, SENSORS, Flag, Status
 from gpujobs.store.run_states import JobState, run_states
 from gpujobs.store.verdicts import Verdict
 
 _SHARD = ["run_id", "attempt", "rank"]
+_SPLIT = "the runs of a block were on different devices, so its limits are not paired"
 _DEVICE_COLUMNS = [
     *("run_id", "host", "device", "device_name", "metric", "unit", "value", "seconds"),
     *("energy_j", "energy_source", "mean_power_w", "enforced_limit_w", "value_per_watt", "work"),
@@ -78,11 +79,15 @@ class Campaign:
 
     @cached_property
     def _results(self) -> pd.DataFrame:
-        """Each rank's result in each run's latest finished attempt, a whole one if there is one."""
+        """Each rank's result, in the attempt of each run that Verdict.precedence would choose."""
         results = self._stored["results"]
         reported = results.groupby(["run_id", "attempt"])["rank"].transform("size")
-        results = results.assign(is_whole=reported == results["run_id"].map(self._ranks))
-        best = results.sort_values(["is_whole", "attempt"]).drop_duplicates("run_id", keep="last")
+        results = results.assign(
+            is_whole=reported == results["run_id"].map(self._ranks),
+            was_run=results["status"] != Status.SKIPPED,
+        )
+        ranked = results.sort_values(["is_whole", "was_run", "attempt"])
+        best = ranked.drop_duplicates("run_id", keep="last")
         chosen = results.merge(best[["run_id", "attempt"]])
         return chosen.sort_values(["run_id", "rank"], ignore_index=True)
 
@@ -120,7 +125,20 @@ class Campaign:
         devices["mean_power_w"] = devices["energy_j"] / devices["seconds"]
         per_watt = devices["value"] / devices["mean_power_w"]
         devices["value_per_watt"] = per_watt.where(devices["summable"])
+        is_split = self._is_in_a_split_block(devices)
+        for column, separator, text in (
+            ("flags", ",", Flag.UNPAIRED),
+            ("note", NOTE_SEPARATOR, _SPLIT),
+        ):
+            extended = (devices[column] + separator + text).str.removeprefix(separator)
+            devices[column] = extended.where(is_split, devices[column])
         return devices
+
+    def _is_in_a_split_block(self, devices: pd.DataFrame) -> "pd.Series[bool]":
+        """Only a resume that was itself cut short leaves a block on two sets of devices."""
+        block = devices["run_id"].map(self._runs.set_index("run_id")["block"])
+        used = devices.groupby(block)["device"].transform("nunique")
+        return used > devices["run_id"].map(self._ranks)
 
     @cached_property
     def _totals(self) -> pd.DataFrame:

@@ -4,7 +4,8 @@ import pandas as pd
 
 from gpujobs.store.records import NOTE_SEPARATOR
 
-_SERIES = ["cell", "metric", "unit"]
+# Repeats can land on other models of device, and a mean over those would describe neither.
+_SERIES = ["cell", "hardware", "metric", "unit"]
 _FIGURES = ["value", "power_w", "energy_j", "value_per_watt"]
 _COLUMNS = [
     *_SERIES,
@@ -15,9 +16,11 @@ _COLUMNS = [
 
 def summary_table(devices: pd.DataFrame, totals: pd.DataFrame) -> pd.DataFrame:
     """Sums are made run by run, in `totals`, before repeats are averaged here."""
-    devices = devices.rename(columns={"mean_power_w": "power_w"})
+    models = devices[["run_id", "device_name"]].drop_duplicates().sort_values("device_name")
+    hardware = models.groupby("run_id")["device_name"].agg(" + ".join).rename("hardware")
+    devices = devices.join(hardware, on="run_id").rename(columns={"mean_power_w": "power_w"})
     each = _over_repeats(devices, ["host", "device", "device_name"], ["enforced_limit_w"])
-    summed = totals.rename(columns={"total_power_w": "power_w"})
+    summed = totals.join(hardware, on="run_id").rename(columns={"total_power_w": "power_w"})
     # A run that lost a rank has a mean over other devices, which is no repeat of the rest.
     is_fullest = summed["devices"] == summed.groupby(_SERIES)["devices"].transform("max")
     averaged = summed.assign(

@@ -26,6 +26,9 @@ class Launcher(Protocol):
     def require_tools(self) -> None:
         """Raise InputError unless jobs can be submitted from here. A preview does not ask."""
 
+    def cluster(self) -> str:
+        """The name of the cluster that jobs go to, if there is one."""
+
     def node_names(self) -> list[str]:
         """The nodes that `nodes=each` stands for."""
 

@@ -17,7 +17,7 @@ _LOCAL_QUERY_INTERVAL_S = 3.0  # a local query reads the environment of every pr
 
 
 class Observer(Protocol):
-    def say(self, text: str) -> None: ...
+    def say_once(self, text: str) -> None: ...
 
     def note(self, event: Event) -> None: ...
 
@@ -29,7 +29,6 @@ class Follower:
         self._observer = observer
         self._live = {launch.job: launch for launch in submission.launches()}
         self._readers: dict[tuple[int, int], EventReader] = {}
-        self._said: set[str] = set()
         self._queried_s = self._last_change_s = time.monotonic()
 
     def step(self) -> bool:
@@ -53,18 +52,15 @@ class Follower:
         try:
             states = job_states(self._live.values())
         except SchedulerError as error:
-            self._say_once(f"Slurm does not answer ({error}). Still waiting.")
+            self._observer.say_once(f"Slurm does not answer ({error}). Still waiting.")
             return []
         for job, state in states.items():
             if state.is_waiting and "(" in state.text:
                 node = self._folder.plan.jobs[job].placement.node
-                self._say_once(f"{f'The job for {node}' if node else 'A job'} is {state.text}.")
+                self._observer.say_once(
+                    f"{f'The job for {node}' if node else 'A job'} is {state.text}."
+                )
         return [job for job, state in states.items() if state.end]
-
-    def _say_once(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
-            self._observer.say(text)
 
     def _query_is_due(self) -> bool:
         now_s = time.monotonic()

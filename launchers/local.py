@@ -15,6 +15,7 @@ from typing import Any
 from gpujobs import checks, components
 from gpujobs.devices.base import DeviceError
 from gpujobs.devices.limits import OutOfRange, requested_clock_mhz, requested_limit_w
+from gpujobs.devices.nvidia import is_in_a_job_without_gpus
 from gpujobs.devices.selection import local_devices
 from gpujobs.errors import InputError
 from gpujobs.launchers.base import TimeLimit, worker_command
@@ -41,6 +42,9 @@ class LocalLauncher:
                 f"There is no executable {self.mpiexec[0]}. Install the mpich package with pip, "
                 "or set launcher.mpiexec to your site's."
             )
+
+    def cluster(self) -> str:
+        return ""
 
     def node_names(self) -> list[str]:
         raise InputError("nodes=each needs a cluster. Add launcher=slurm.")
@@ -77,6 +81,8 @@ class LocalLauncher:
         executor = submitit.LocalExecutor(scratch)
         executor.update_parameters(timeout_min=_NO_TIME_LIMIT_MIN)
         own = {name: os.environ[name] for name in OVERRIDDEN if name in os.environ}
+        if is_in_a_job_without_gpus():  # which the ranks cannot tell, since SLURM_* is hidden
+            own["CUDA_VISIBLE_DEVICES"] = ""
         with _apart_from_the_terminal(submission.request.batches[0].name):
             job = executor.submit(_task, scratch, submission, self._commands(plan, submission), own)
         submission.record_batch_id(0, f"local-{job.job_id}")

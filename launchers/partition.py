@@ -49,6 +49,13 @@ class Partition:
             self._unanswered(error)
             return _SLURMS_DEFAULT_ARRAY_TASKS
 
+    def cluster(self) -> str:
+        try:
+            return scheduler.cluster_name()
+        except scheduler.SchedulerError as error:
+            self._unanswered(error)
+            return ""
+
     def _unanswered(self, error: Exception) -> None:
         if self.must_answer:
             raise InputError(f"Slurm does not answer: {error}. Try `sinfo`.") from None
@@ -77,8 +84,9 @@ class Partition:
 
     def gpus_to_ask_for(self, placement: Placement) -> int:
         counts = {node.gpus for node in self.nodes.values()} - {0}
-        has_no_gpus = bool(self.nodes) and not counts
-        if placement.backend == "cpu" or (placement.backend == "auto" and has_no_gpus):
+        # Where Slurm does not schedule GPUs, only devices=all on CUDA has to know of them.
+        needs_a_count = (placement.backend, placement.devices) == ("cuda", "all")
+        if placement.backend == "cpu" or (self.nodes and not counts and not needs_a_count):
             return 0
         if isinstance(devices := placement.devices, int):
             return devices

@@ -84,7 +84,7 @@ def _without_overriding_variables(options: Options) -> Iterator[None]:
     renamed = {"time": "TIMELIMIT", "array": "ARRAY_INX"}
     ours = {f"SBATCH_{renamed.get(name, name.upper().replace('-', '_'))}" for name in options}
     ours |= {"SBATCH_ARRAY_INX", "SBATCH_WAIT", "SBATCH_NO_REQUEUE"}
-    kept = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+    kept = ("SLURM_CLUSTERS", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
     names = [n for n in os.environ if n in ours or (n.startswith("SLURM_") and n not in kept)]
     hidden = {name: os.environ.pop(name) for name in names}
     try:

@@ -73,10 +73,10 @@ class QueuedJob:
 def queue(names: Iterable[str]) -> dict[tuple[str, int], QueuedJob]:
     """The jobs of these names, by name and array task. One query, which needs no accounting."""
     wanted = set(names)
-    only = f"--name={','.join(sorted(wanted))}" if len(wanted) <= _MAX_NAMES_IN_A_QUERY else "--all"
-    listing = ask(
-        "squeue", "--noheader", "--array", "--states=all", "--format=%j|%K|%i|%T|%r", only
-    )
+    only = [f"--name={','.join(sorted(wanted))}"] if len(wanted) <= _MAX_NAMES_IN_A_QUERY else []
+    # Without --all, jobs in a hidden partition would seem to be gone.
+    everything = ("--all", "--array", "--states=all")
+    listing = ask("squeue", "--noheader", *everything, "--format=%j|%K|%i|%T|%r", *only)
     rows = (line.strip().split("|", 4) for line in listing.splitlines())
     return {
         (row[0], int(row[1]) if row[1].isdecimal() else 0): QueuedJob(*row[2:])
@@ -117,6 +117,11 @@ def nodes() -> list[Node]:
             )
         )
     return found
+
+
+def cluster_name() -> str:
+    found = re.search(r"^ClusterName\s*=\s*(\S+)", ask("scontrol", "show", "config"), re.MULTILINE)
+    return found[1] if found else ""
 
 
 def max_array_tasks() -> int:

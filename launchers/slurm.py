@@ -32,7 +32,7 @@ _OURS = {
     "no-requeue": "launcher.max_requeues",
     "wait": "wait",
 }
-_ASKS_FOR_GPUS = ("gres", "gpus", "gpus-per-node", "gpus-per-task")
+_ASKS_FOR_GPUS = ("gpus", "gpus-per-node", "gpus-per-task")
 _START_UP_S = 15
 _SIGNAL_JITTER_S = 30  # Slurm looks at time limits this often, and errs on the early side
 
@@ -91,13 +91,19 @@ class SlurmLauncher:
         scheduler.require_slurm()
         self.partition.must_answer = True
 
+    def cluster(self) -> str:
+        return self.partition.cluster()
+
     def node_names(self) -> list[str]:
         self.require_tools()
         return list(self.partition.nodes)
 
     def admit(self, placement: Placement, cells: Sequence[Cell]) -> int:
-        if not self._asks_for_gpus_itself:
-            self.partition.check(placement, self.time_limit.total_s)
+        if self._asks_for_gpus_itself and placement.devices == "all":
+            raise InputError(
+                "launcher.sbatch asks for GPUs itself, so give devices as their count."
+            )
+        self.partition.check(placement, self.time_limit.total_s)
         if isinstance(placement.devices, int):
             return placement.devices
         if isinstance(placement.devices, tuple):
@@ -147,7 +153,9 @@ class SlurmLauncher:
 
     @property
     def _asks_for_gpus_itself(self) -> bool:
-        return any(name in self._options for name in _ASKS_FOR_GPUS)
+        return "gpu" in str(self._options.get("gres")) or any(
+            name in self._options for name in _ASKS_FOR_GPUS
+        )
 
     def _script(self, plan: Plan, submission: Submission, index: int, after: str | None) -> Script:
         batch = submission.request.batches[index]

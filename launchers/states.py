@@ -21,7 +21,7 @@ def latest_launches(folder: CampaignFolder) -> list[Launch]:
 
 
 def job_states(launches: Iterable[Launch]) -> dict[int, JobState]:
-    """By job, from at most one query. Raises SchedulerError if Slurm had to be asked in vain.
+    """By job, from at most one squeue call. Raises SchedulerError if Slurm cannot tell.
 
     Ends are recorded, since Slurm forgets a job after five minutes.
     """
@@ -35,6 +35,13 @@ def job_states(launches: Iterable[Launch]) -> dict[int, JobState]:
     unsent = {launch.job for launch in open_launches if _is_being_submitted(launch)}
     names = [launch.name for launch in open_launches if launch.submission.request.is_queued]
     queue = scheduler.queue(names) if names else {}
+    _require_same_cluster(
+        {
+            launch.submission.request.cluster
+            for launch in open_launches
+            if launch.job not in unsent and (launch.name, launch.task) not in queue
+        }
+    )
 
     for launch in open_launches:
         if launch.job in unsent:
@@ -44,13 +51,21 @@ def job_states(launches: Iterable[Launch]) -> dict[int, JobState]:
         elif _local_processes_live(launch):
             state = JobState(f"running on {launch.submission.request.submitter.host}")
         else:
-            end = launch.end() or End("its processes were killed")  # it may have only just ended
+            host = launch.submission.request.submitter.host
+            killed = End(f"killed; `gpujobs restore` on {host} undoes any limit that it left")
+            end = launch.end() or killed  # it may have only just ended
             state = JobState(end.text, end=end)
         if state.end:
             with suppress(OSError):  # the campaign may be somebody else's
                 launch.record_end(state.end)
         states[launch.job] = state
     return states
+
+
+def _require_same_cluster(of_absent_jobs: set[str]) -> None:
+    """Clusters share file systems, and a job that is absent from another one is not over."""
+    if (theirs := of_absent_jobs - {""}) and theirs != {here := scheduler.cluster_name()}:
+        raise scheduler.SchedulerError(f"the jobs are on cluster {min(theirs)}, and this is {here}")
 
 
 def _queued_state(launch: Launch, job: scheduler.QueuedJob | None) -> JobState:

@@ -37,7 +37,9 @@ def draft(
         machine.host_name(), machine.boot_id(), os.getuid(), pid, machine.start_ticks(pid)
     )
     read_only = folder.plan.read_only or is_read_only()
-    request = Request(submitter, launcher.is_queued, read_only, tuple(redo), batches)
+    request = Request(
+        submitter, launcher.is_queued, launcher.cluster(), read_only, tuple(redo), batches
+    )
     return Submission(folder.path, number, request)
 
 

@@ -44,6 +44,7 @@ def whole_results(folder):
 
 
 def kill_something(rng, running, slurm):
+    """What was aimed at, or nothing if none of it was alive at this moment."""
     folder = running.folder
     victims = rng.choice(
         [["rank"], ["job"], ["submitter", "rank"], ["submitter", "job"], ["submitter"]]
@@ -59,9 +60,10 @@ def kill_something(rng, running, slurm):
     for pid in pids:
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
-    if "job" in victims and slurm:
-        slurm("sh", "-c", "scancel --signal=KILL $(squeue -h -o %i) 2>/dev/null; true")
-    return victims
+    jobs = slurm("squeue", "-h", "-o", "%i").split() if "job" in victims and slurm else []
+    if jobs:
+        slurm("sh", "-c", 'scancel --signal=KILL "$@"; true', "sh", *jobs)  # it may just have ended
+    return victims if pids or jobs else []
 
 
 @pytest.mark.parametrize("launcher", ["local", "slurm"])
@@ -86,7 +88,7 @@ def test_no_finished_run_is_lost_no_limit_is_left_and_resume_completes(
         for _ in range(min(kills_left, KILLS_PER_CAMPAIGN)):
             time.sleep(rng.uniform(0, 4))
             victims = kill_something(rng, running, slurm)
-            kills_left -= 1
+            kills_left -= bool(victims)
             running.finish()
             user.type("status", folder, "--watch")
             assert (gpus.limits_w(node), gpus.are_locked(node)) == ([300] * 2, [False] * 2), victims

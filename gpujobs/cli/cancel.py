@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gpujobs.cli.parser import Parser
 from gpujobs.errors import InputError
+from gpujobs.launchers.local_task import clean_up_after
 from gpujobs.launchers.scheduler import SchedulerError
 from gpujobs.launchers.states import job_states, latest_launches, stop
 from gpujobs.store.campaign import CampaignFolder
@@ -17,7 +18,8 @@ def run(arguments: list[str]) -> int:
     parser = Parser("gpujobs cancel", __doc__)
     parser.add_argument("campaign", type=Path, metavar="DIR")
     shown = parser.parse_args(arguments).campaign
-    launches = latest_launches(CampaignFolder.open(shown))
+    folder = CampaignFolder.open(shown)
+    launches = latest_launches(folder)
     deadline_s, pause_s, stopped = time.monotonic() + _PATIENCE_S, 0.25, 0
     try:
         while True:
@@ -30,7 +32,7 @@ def run(arguments: list[str]) -> int:
             time.sleep(pause_s := min(2 * pause_s, 5))
     except SchedulerError as error:
         raise InputError(
-            f"Slurm does not answer: {error}. Try again once `squeue` works."
+            f"Cannot reach the jobs: {error}. Try where `squeue` shows them."
         ) from None
     except OSError as error:
         raise InputError(f"Cannot write in {shown}: {error.strerror}. Ask its owner.") from None
@@ -39,8 +41,12 @@ def run(arguments: list[str]) -> int:
     if launches:
         print(f"{len(launches)} job(s) are still ending. See `gpujobs status {quoted}`.")
         return 1
+    local = [submission for submission in folder.submissions() if not submission.request.is_queued]
+    problems = [problem for submission in local for problem in clean_up_after(submission)]
+    for problem in problems:
+        print(f"Warning: {problem}.")
     if stopped:
         print(f"Stopped {stopped} job(s). `gpujobs resume {quoted}` runs what is missing.")
     else:
         print("No job of this campaign is queued or running.")
-    return 0
+    return int(bool(problems))

@@ -51,7 +51,7 @@ class Progress:
         self._to_do = {run.run_id for run in runs}
         self._done: set[int] = set()
         self._jobs_at_work = 0
-        self._greetings: set[str] = set()
+        self._said: set[str] = set()
         self._bar = rich.progress.Progress(
             rich.progress.BarColumn(bar_width=20),
             rich.progress.MofNCompleteColumn(),
@@ -78,11 +78,17 @@ class Progress:
         with suppress(OSError):  # with the terminal gone, jobs must still be seen to their end
             print(text, file=sys.stderr, flush=True)
 
+    def say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self.say(text)
+
     def note(self, event: Event) -> None:
         self._jobs_at_work += (event.kind == Kind.STARTED) - (event.kind == Kind.ENDED)
-        if event.kind == Kind.STARTED and event.text not in self._greetings:
-            self._greetings.add(event.text)
-            self.say(f"Running on {event.text}.")
+        if event.kind == Kind.STARTED:
+            self.say_once(f"Running on {event.text}.")
+        elif (event.kind, event.status) == (Kind.ENDED, Status.FAILED):
+            self.say_once(f"A job could not start: {event.text}.")
         elif event.kind == Kind.WARNING:
             self.say(f"Warning: {event.text}.")
         elif (event.kind, event.status) == (Kind.ENDED, Status.PENDING):

@@ -13,7 +13,7 @@ from gpujobs.store.campaign import CampaignFolder
 from gpujobs.store.plan import Plan
 from gpujobs.store.records import Status
 from gpujobs.store.run_states import JobState, RunState, run_states
-from gpujobs.store.verdicts import Verdicts
+from gpujobs.store.verdicts import Verdicts, runs_to_do
 
 _MAX_REASONS = 10
 
@@ -27,19 +27,32 @@ def ask_launcher(folder: CampaignFolder) -> dict[int, JobState]:
 
 
 class Standing:
-    def __init__(self, folder: CampaignFolder, shown: Path) -> None:
+    def __init__(
+        self, folder: CampaignFolder, shown: Path, reads_every_shard: bool = False
+    ) -> None:
         self._plan, self._shown = folder.plan, shown
         self.jobs = ask_launcher(folder)
         self._launches = {launch.job: launch for launch in latest_launches(folder)}
         verdicts = Verdicts()
-        latest = {attempt.job: attempt for attempt in folder.attempts()}
-        for attempt in folder.attempts():
-            state = self.jobs.get(attempt.job)
+        attempts = folder.attempts()
+        latest = {attempt.job: attempt for attempt in attempts}
+        tries = Counter(attempt.job for attempt in attempts)
+        for attempt in attempts:
+            job, state = folder.plan.jobs[attempt.job], self.jobs.get(attempt.job)
             is_live = state is not None and not state.end and attempt == latest[attempt.job]
-            verdicts.read_quickly(attempt, folder.plan.jobs[attempt.job], is_live)
+            # Only shards say which devices an attempt had, which matters once there are several.
+            if reads_every_shard or (tries[attempt.job] > 1 and not is_live):
+                verdicts.read_shards(attempt, job)
+            else:
+                verdicts.read_quickly(attempt, job, is_live)
         self.damaged = verdicts.damaged
         self.runs = list(run_states(folder, verdicts.by_run, self.jobs))
-        self._partial = sum(not verdict.is_whole for verdict in verdicts.by_run.values())
+        self._unsound = sum(
+            run.run_id in verdicts.by_run
+            for job in folder.plan.jobs
+            if job.index not in self._launches or self._is_over(job.index)
+            for run in runs_to_do(job, verdicts.by_run, redo=())
+        )
         self.counts = Counter(state.status for state in self.runs)
 
     @property
@@ -48,7 +61,7 @@ class Standing:
 
     @property
     def exit_status(self) -> int:
-        has_trouble = self.counts[Status.FAILED] or self.counts[Status.INTERRUPTED] or self._partial
+        has_trouble = self.counts[Status.FAILED] or self.counts[Status.INTERRUPTED] or self._unsound
         return int(bool(has_trouble) or set(self.counts) == {Status.SKIPPED})
 
     @property
@@ -71,10 +84,19 @@ class Standing:
         for reason in dict.fromkeys(untested.values()):
             nodes = [node for node, why in untested.items() if why == reason]
             yield f"Not tested: {', '.join(nodes)}: {reason}."
-        if self._partial:
-            yield f"{self._partial} run(s) lack the results of some ranks, and so have no sum."
+        is_chained = any("(Dependency)" in state.text for state in self.jobs.values())
+        if is_chained and any(map(_is_stuck, untested.values())):
+            yield (
+                "Under launcher.max_running, other nodes' jobs may be waiting behind those. "
+                "`gpujobs cancel` and then `gpujobs resume` goes on without them."
+            )
+        if self._unsound:
+            yield (
+                f"{self._unsound} run(s) lack some rank's result, or share a block with other "
+                "devices."
+            )
         never_sent = any(job.index not in self._launches for job in self._plan.jobs)
-        if self.counts[Status.INTERRUPTED] or self._partial or never_sent:
+        if self.counts[Status.INTERRUPTED] or self._unsound or never_sent:
             yield f"`gpujobs resume {shlex.quote(str(self._shown))}` runs what is missing."
 
     def _is_over(self, job: int) -> bool:

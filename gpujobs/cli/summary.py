@@ -28,7 +28,7 @@ def run(arguments: list[str]) -> int:
 
 def report_on(folder: CampaignFolder, shown: Path, form: str = "table") -> int:
     """Print the summary, and return the exit status that the campaign has earned."""
-    standing = Standing(folder, shown)
+    standing = Standing(folder, shown, reads_every_shard=True)
     summary = Campaign(folder, standing.jobs).summary()
     if form == "table":
         print(*_for_people(summary), standing.tally, sep="\n", flush=True)
@@ -41,13 +41,17 @@ def report_on(folder: CampaignFolder, shown: Path, form: str = "table") -> int:
 
 def _for_people(summary: pd.DataFrame) -> Iterator[str]:
     labels = summary.columns[: summary.columns.get_loc("cell")]
+    tables = summary.groupby(["cell", "hardware", "metric"], sort=False)
+    has_several = summary.groupby("cell")["hardware"].nunique() > 1
     # A note that holds for every table is said once, at the end.
-    notes = {key: _notes(rows) for key, rows in summary.groupby(["cell", "metric"], sort=False)}
+    notes = {key: _notes(rows) for key, rows in tables}
     first = next(iter(notes.values()), [])
     general = [note for note in first if all(note in others for others in notes.values())]
-    for key, rows in summary.groupby(["cell", "metric"], sort=False):
+    for key, rows in tables:
         head = rows.iloc[0]
         name = cell_name({k.removesuffix("_setting"): head[k] for k in labels if pd.notna(head[k])})
+        if has_several[head["cell"]]:
+            name += f" on {head['hardware']}"
         yield f"{name}: {head['metric']}, {rows['runs'].max()} run(s)"
         yield from (f"  {line}" for line in _figures(rows))
         yield from (f"  Note: {note}." for note in notes[key] if note not in general)

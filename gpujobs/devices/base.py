@@ -34,6 +34,9 @@ class Controls(Protocol):
     def index(self) -> int:
         """The number by which the vendor's tools know the device here."""
 
+    def process_ids(self) -> list[int]:
+        """The programs that are computing on the device, whoever's they are."""
+
     def power_range(self) -> PowerRange: ...
 
     def power_limit_w(self) -> float:

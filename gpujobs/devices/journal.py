@@ -11,11 +11,11 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gpujobs.devices.base import Controls, Device, DeviceError, Unavailable, describe
-from gpujobs.devices.routes import routed
+from gpujobs.devices.routes import COMMAND_PATIENCE_S, routed
 from gpujobs.errors import RunFailed, RunSkipped
 from gpujobs.machine import SUBMISSION_VARIABLE, boot_id
 from gpujobs.store.files import write_json
@@ -25,8 +25,6 @@ FOLDER_VARIABLE = "GPUJOBS_JOURNAL_DIR"
 
 # NVML keeps milliwatts, but a board may round to the watt.
 LIMIT_TOLERANCE_W = 0.6
-# A site's command can outlive the rank that started it, and take effect this much later.
-_COMMAND_LAG_S = 2.0
 
 
 class NotRestored(RunFailed):
@@ -39,6 +37,9 @@ class Entry:
     found_limit_w: float | None = None
     set_limit_w: float | None = None
     clock_locked: bool = False
+    pending_until_s: float = (
+        0.0  # until then, in time.monotonic(), a command may yet make the change
+    )
     boot_id: str = field(default_factory=boot_id)
     submission: str = field(default_factory=lambda: os.environ.get(SUBMISSION_VARIABLE, ""))
 
@@ -49,18 +50,33 @@ class Journal:
         self._device = device
         self._written: Entry | None = None
 
-    def write(self, entry: Entry) -> None:
+    def _write(self, entry: Entry) -> None:
         try:
             write_json(self._path, entry, mode=0o600)
         except OSError as error:
             raise Unavailable(f"cannot write {self._path}: {error.strerror}") from error
         self._written = entry
 
-    def replay(self) -> bool:
-        """Undo the entry, which stays until that has worked. Returns whether there was one."""
+    @contextmanager
+    def changing(self, entry: Entry, by_command: bool) -> Iterator[None]:
+        """Make the change in here. A site's command can outlive the rank that started it."""
+        until_s = time.monotonic() + COMMAND_PATIENCE_S if by_command else 0.0
+        self._write(replace(entry, pending_until_s=until_s))
+        try:
+            yield
+        except Unavailable:
+            # Refused, so any lock on the device is somebody else's, and must stay.
+            self._write(replace(entry, clock_locked=False))
+            raise
+        if by_command:
+            self._write(entry)
+
+    def replay(self) -> str:
+        """Undo the entry, which stays until that has worked. Says what was done, if anything."""
         if not (entry := self._written or self._left_behind()):
-            return False
+            return ""
         controls = routed(self._device, entry.routes)
+        self._wait_for_command(controls, entry)
         failures = []
         for undo, by_hand in (
             (self._unlock_clock, "-rgc"),
@@ -77,7 +93,23 @@ class Journal:
             )
         self._path.unlink(missing_ok=True)
         self._written = None
-        return True
+        if (
+            entry.found_limit_w is not None
+            and (now_w := controls.power_limit_w()) != entry.found_limit_w
+        ):
+            return (
+                f"{describe(self._device)} stays at {now_w:g} W, which somebody has set since. "
+                f"It was found at {entry.found_limit_w:g} W"
+            )
+        return f"Restored {describe(self._device)}"
+
+    def _wait_for_command(self, controls: Controls, entry: Entry) -> None:
+        """A new limit shows that its command is done. Of a clock lock there is no such sign."""
+        while time.monotonic() < entry.pending_until_s:
+            with suppress(DeviceError):
+                if not entry.clock_locked and controls.power_limit_w() != entry.found_limit_w:
+                    return
+            time.sleep(0.1)
 
     def _left_behind(self) -> Entry | None:
         try:
@@ -96,8 +128,6 @@ class Journal:
         if not entry or entry.boot_id != boot_id():  # a reboot has undone it already
             self._path.unlink(missing_ok=True)
             return None
-        if entry.routes.power_command or entry.routes.lock_clock_command:
-            time.sleep(min(max(0, info.st_mtime + _COMMAND_LAG_S - time.time()), _COMMAND_LAG_S))
         return entry
 
     def _unlock_clock(self, controls: Controls, entry: Entry) -> None:

@@ -114,17 +114,15 @@ def _apply(device: Device, cell: Cell, journal: Journal) -> tuple[float | None, 
                     "at. Pass allow_raise=true if you may raise it"
                 )
             if limit_w != found_w and not is_per_job:
-                journal.write(entry := replace(entry, found_limit_w=found_w, set_limit_w=limit_w))
-                controls.set_power_limit(limit_w)
+                entry = replace(entry, found_limit_w=found_w, set_limit_w=limit_w)
+                with journal.changing(entry, bool(cell.routes.power_command)):
+                    controls.set_power_limit(limit_w)
     with _skipped_if_refused("lock the clock of", device):
         clock_mhz = requested_clock_mhz(cell.clock, device)
         if clock_mhz is not None and not cell.routes.clock_option:
-            journal.write(replace(entry, clock_locked=True))
-            try:
+            entry = replace(entry, clock_locked=True)
+            with journal.changing(entry, bool(cell.routes.lock_clock_command)):
                 controls.lock_clock(clock_mhz)
-            except Unavailable:
-                journal.write(entry)  # any lock on the device is somebody else's, and must stay
-                raise
     return limit_w, clock_mhz
 
 

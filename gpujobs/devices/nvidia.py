@@ -77,6 +77,9 @@ class NvidiaControls:
     def index(self) -> int:
         return int(_call("nvmlDeviceGetIndex", self._handle))
 
+    def process_ids(self) -> list[int]:
+        return [p.pid for p in _call("nvmlDeviceGetComputeRunningProcesses", self._handle)]
+
     def power_range(self) -> PowerRange:
         min_mw, max_mw = _call("nvmlDeviceGetPowerManagementLimitConstraints", self._handle)
         default_mw = _call("nvmlDeviceGetPowerManagementDefaultLimit", self._handle)
@@ -185,6 +188,11 @@ def visible_gpus() -> list[Device | None]:
         ) from None
     if not count:
         raise Unavailable("the NVIDIA driver lists no GPU")
+    if is_in_a_job_without_gpus():
+        raise Unavailable(
+            "this Slurm job was given no GPU (where Slurm does not schedule GPUs, export "
+            "CUDA_VISIBLE_DEVICES)"
+        )
     boards = [_board(index) for index in range(count)]
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
@@ -192,6 +200,12 @@ def visible_gpus() -> list[Device | None]:
     if not (visible := _listed_gpus(listed, boards)):
         raise Unavailable(f"CUDA_VISIBLE_DEVICES={listed!r} hides every GPU")
     return visible
+
+
+def is_in_a_job_without_gpus() -> bool:
+    """Without device cgroups, NVML would show such a job the GPUs of all the others."""
+    grants = ("CUDA_VISIBLE_DEVICES", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
+    return "SLURM_JOB_ID" in os.environ and not any(name in os.environ for name in grants)
 
 
 def gpu_by_uuid(uuid: str) -> Device:

@@ -5,9 +5,10 @@ The epilog has only KillWait seconds, so this module must import little.
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
-from gpujobs.devices.base import DeviceError, DeviceLost, Unavailable, describe
+from gpujobs.devices.base import Device, DeviceError, DeviceLost, Unavailable, describe
 from gpujobs.devices.journal import NotRestored, journaled_uuids, open_journal
 from gpujobs.devices.nvidia import gpu_by_uuid
 from gpujobs.errors import RunSkipped
@@ -32,8 +33,12 @@ def repair(submission: str | None = None) -> Iterator[Repair]:
         try:
             device = gpu_by_uuid(uuid)
             with open_journal(device, to_change=True) as journal:
-                if journal.replay():
-                    yield Repair(f"Restored {describe(device)}")
+                # A job repairs only its own GPUs, but by now these may be another user's.
+                if not submission and (pids := _users_of(device)):
+                    text = f"{describe(device)} is in use by process {pids[0]}, and was left alone"
+                    yield Repair(f"{text}. Run this again once it is free", has_failed=True)
+                elif done := journal.replay():
+                    yield Repair(done)
         except RunSkipped:
             yield Repair(f"{uuid} belongs to a live job, and was left alone", is_elsewhere=True)
         except NotRestored as error:
@@ -43,10 +48,16 @@ def repair(submission: str | None = None) -> Iterator[Repair]:
             yield Repair(text, has_failed=True, is_elsewhere=not isinstance(error, DeviceLost))
 
 
+def _users_of(device: Device) -> list[int]:
+    with suppress(Unavailable):
+        return device.controls().process_ids()
+    return []
+
+
 if __name__ == "__main__":
-    for done in repair(os.environ[SUBMISSION_VARIABLE]):
-        if not done.is_elsewhere:
-            print(f"{done.text}.", flush=True)
     # Without cgroups, Slurm loses track of the programs of a rank that was killed.
     own = {name: os.environ[name] for name in (SUBMISSION_VARIABLE, "SLURM_JOB_ID")}
     kill_processes_with(own | {RANK_VARIABLE: os.environ["SLURM_PROCID"]}, patience_s=0.5)
+    for done in repair(os.environ[SUBMISSION_VARIABLE]):
+        if not done.is_elsewhere:
+            print(f"{done.text}.", flush=True)

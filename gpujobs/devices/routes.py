@@ -10,7 +10,7 @@ from gpujobs.machine import run_briefly
 from gpujobs.store.plan import Routes
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
-_COMMAND_PATIENCE_S = 30
+COMMAND_PATIENCE_S = 30
 
 
 def filled(template: str, **values: object) -> str:
@@ -64,11 +64,11 @@ class _RoutedControls:
         refuse_if_read_only()
         command = command_line(template, self._device, **values)
         try:
-            status, said = run_briefly(command, _COMMAND_PATIENCE_S)
+            status, said = run_briefly(command, COMMAND_PATIENCE_S)
         except OSError as error:
             raise Unavailable(f"cannot start {command[0]}: {error.strerror}") from None
         except subprocess.TimeoutExpired:
-            raise DeviceError(f"`{shlex.join(command)}` hung for {_COMMAND_PATIENCE_S} s") from None
+            raise DeviceError(f"`{shlex.join(command)}` hung for {COMMAND_PATIENCE_S} s") from None
         # Only a refusal is sure to have changed nothing, which a command that was cut short is not.
         if status:
             kind = Unavailable if 0 < status < 128 else DeviceError

@@ -37,6 +37,7 @@ class Batch:
 class Request:
     submitter: Submitter
     is_queued: bool
+    cluster: str
     read_only: bool
     redo: tuple[str, ...]  # statuses of earlier results that are to be replaced
     batches: tuple[Batch, ...]
@@ -48,7 +49,14 @@ class Request:
             for batch in data["batches"]
         )
         submitter = Submitter(**data["submitter"])
-        return cls(submitter, data["is_queued"], data["read_only"], tuple(data["redo"]), batches)
+        return cls(
+            submitter,
+            data["is_queued"],
+            data["cluster"],
+            data["read_only"],
+            tuple(data["redo"]),
+            batches,
+        )
 
 
 @dataclass(frozen=True)

@@ -20,13 +20,19 @@ class Verdict:
     is_whole: bool = True  # whether every rank's result can be read
     devices: frozenset[str] = frozenset()
 
+    @property
+    def precedence(self) -> tuple[bool, bool, int]:
+        """A later attempt wins, unless it is partial or measured nothing."""
+        return self.is_whole, self.status != Status.SKIPPED, self.attempt
+
 
 @dataclass
 class Verdicts:
-    """For each run_id, the latest attempt that finished it; a whole one goes before a partial."""
+    """For each run_id, the attempt that tables show."""
 
     by_run: dict[int, Verdict] = field(default_factory=dict)
     damaged: list[str] = field(default_factory=list)  # a sentence for each unreadable shard
+    backends: set[str] = field(default_factory=set)  # of the shards that hold results
 
     def read_shards(self, attempt: Attempt, job: Job) -> None:
         from gpujobs.store.shard import read_shards  # h5py takes longer to load than `status` runs
@@ -35,6 +41,7 @@ class Verdicts:
         for header, (rows,) in read_shards(attempt, ["results"], self.damaged):
             for run_id, status, reason in rows[["run_id", "status", "reason"]].tolist():
                 found.setdefault(run_id, (status, reason, []))[2].append(header.device)
+                self.backends.add(header.backend)
         for run_id, (status, reason, devices) in found.items():
             is_whole = len(devices) == job.ranks
             words = status.decode(), reason.decode()
@@ -53,7 +60,7 @@ class Verdicts:
 
     def _add(self, run_id: int, verdict: Verdict) -> None:
         known = self.by_run.get(run_id, verdict)
-        if (verdict.is_whole, verdict.attempt) >= (known.is_whole, known.attempt):
+        if verdict.precedence >= known.precedence:
             self.by_run[run_id] = verdict
 
 

@@ -90,11 +90,17 @@ def _run_job(world: World, folder: CampaignFolder, launch: Launch, attempt: Atte
         os.environ[READ_ONLY_VARIABLE] = "1"  # a site may keep variables from reaching a job
     job = plan.jobs[attempt.job]
     binding = bind(world, job, plan.is_unpaired)
-    runs = []
+    runs, backends = [], set()
     if world.rank == 0:
-        verdicts = stored_verdicts(folder.attempts(), job).by_run
-        runs = runs_to_do(job, verdicts, request.redo, launch.first_attempt, binding.devices)
-    runs = world.share(runs)
+        earlier = stored_verdicts(folder.attempts(), job)
+        runs = runs_to_do(job, earlier.by_run, request.redo, launch.first_attempt, binding.devices)
+        backends = earlier.backends
+    runs, backends = world.share((runs, backends))
+    if others := backends - {binding.device.backend}:
+        raise InputError(
+            f"this job began on {others.pop()} devices, and now has {binding.device.backend} ones. "
+            "Resume it on the kind of machine where it began"
+        )
 
     _tell(world, attempt, Event(Kind.STARTED, binding.announcement))
     all_went_well = True

@@ -109,6 +109,34 @@ def test_tables_show_the_latest_finished_attempt_of_each_run(tmp_path):
     assert list(campaign.runs()["status"]) == ["ok", "ok", "pending"]
 
 
+def test_a_skipped_attempt_does_not_replace_a_measurement(tmp_path):
+    folder = new_campaign(tmp_path / "campaign", "devices=1", "repeats=1")
+    write_attempt(folder, [[7]])
+    write_attempt(folder, [[0]], {0: {"status": "skipped"}})
+    assert list(load(folder.path).per_device()["value"]) == [7]
+
+
+def test_repeats_on_another_model_are_not_averaged_with_the_rest(user):
+    folder = new_campaign(user.home / "c", "devices=1", "repeats=3")
+    write_attempt(folder, [[1000, 1000, 1000]])
+    write_attempt(folder, [[10]], {0: {"device": "GPU-old", "model": "Older"}})
+    sums = load(folder.path).summary().query("row == 'sum'")
+    assert sums[["hardware", "value", "runs"]].values.tolist() == [
+        ["Older", 10, 1],
+        ["Board", 1000, 2],
+    ]
+    assert "size=1 on Older: rate, 1 run(s)" in user.type("summary", "c").stdout
+
+
+def test_a_block_on_two_sets_of_devices_is_flagged_and_left_to_resume(user):
+    folder = new_campaign(user.home / "c", "devices=1", "repeats=2", "power_limit=default,250")
+    write_attempt(folder, [[1, 2, 3, 4]])
+    write_attempt(folder, [[5]], {0: {"device": "GPU-other"}})
+    assert list(load(folder.path).per_device()["flags"]) == ["unpaired", "unpaired", "", ""]
+    status = user.type("status", "c")
+    assert (status.status, "share a block with other devices" in status.stdout) == (1, True)
+
+
 @pytest.mark.parametrize("is_empty", [False, True])
 def test_the_tables_have_their_documented_columns(tmp_path, is_empty):
     folder = new_campaign(tmp_path / "campaign", "devices=1", "benchmark.n=8,16")

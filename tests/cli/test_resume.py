@@ -79,6 +79,22 @@ def test_a_torn_shard_is_named_and_its_runs_are_done_again(user):
     assert list(done.campaign.runs()["attempt"]) == [2, 2, 1, 1]
 
 
+def test_damage_inside_a_shard_is_seen_by_the_summary(user):
+    done = user.run(*user.app(["true"]), "devices=1")
+    with (done.folder / "jobs/job0-attempt1/rank0.h5").open("r+b") as shard:
+        shard.seek(512)
+        shard.write(bytes(8192))
+    assert "1 interrupted" in user.type("summary", done.folder).stdout
+
+
+def test_a_gpu_campaign_is_not_finished_on_cpus(user, gpus):
+    app = user.shell("echo x >>ran; [ $(wc -l <ran) != 2 ]")
+    done = user.run(*app, "devices=1", "repeats=2", expect=1)
+    resumed = user.type("resume", done.folder, "--failed", CUDA_VISIBLE_DEVICES="")
+    assert (resumed.status, len(ran(user))) == (1, 2)
+    assert "began on cuda devices, and now has cpu ones" in resumed.stderr
+
+
 def test_a_campaign_whose_working_folder_is_gone_is_not_resumed_elsewhere(user, tmp_path_factory):
     folder = tmp_path_factory.mktemp("kept")
     user.run(*user.app(["false"]), f"output={folder}", expect=1)

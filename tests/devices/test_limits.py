@@ -3,11 +3,13 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 from contextlib import suppress
 
 import pytest
 
-from tests.rig.user import is_alive, parent_of, wait_until
+from tests.rig.user import RIG, is_alive, parent_of, wait_until
 
 
 def reasons(finished, status):
@@ -118,6 +120,21 @@ def test_restore_undoes_what_a_killed_campaign_left_and_status_knows_that_it_die
     assert "None of your jobs" in user.type("restore").stdout
 
 
+def test_restore_leaves_a_gpu_that_is_in_use_and_cancel_repairs_its_own(user, gpus):
+    folder = leave_a_limit_behind(user, gpus)
+    others = user.environment | {"CUDA_VISIBLE_DEVICES": gpus.uuids()[0]}
+    command = [sys.executable, RIG / "probe.py", "--busy", "--sleep", "100"]
+    with subprocess.Popen(command, env=others) as other:
+        try:
+            wait_until(lambda: gpus.ask("len(nv.nvmlDeviceGetComputeRunningProcesses(gpus[0]))"))
+            done = user.type("restore")
+        finally:
+            other.kill()
+    assert (done.status, gpus.limits_w()) == (1, [250])
+    assert f"in use by process {other.pid}" in done.stdout
+    assert (user.type("cancel", folder).status, gpus.limits_w()) == (0, [300])
+
+
 def test_restore_does_not_replay_an_entry_that_others_could_have_written(user, gpus):
     leave_a_limit_behind(user, gpus)
     next((user.home / "journal").glob("*.json")).chmod(0o666)
@@ -141,7 +158,7 @@ def test_the_next_job_undoes_what_a_killed_rank_left(user, gpus):
 def test_a_limit_chosen_since_the_kill_stands(user, gpus):
     leave_a_limit_behind(user, gpus)
     gpus.set_limit(0, 200)
-    user.run(*user.probe())
+    assert "stays at 200 W, which somebody has set since" in user.type("restore").stdout
     assert gpus.limits_w() == [200]
 
 

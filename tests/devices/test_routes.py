@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from gpujobs.plan.hydra_loader import BUILT_IN
+from tests.rig.user import wait_until
 
 
 @pytest.fixture
@@ -37,6 +38,20 @@ def test_a_killed_rank_is_restored_through_the_same_command(sudoer, gpus):
     os.kill(pids[0][0], signal.SIGKILL)
     running.finish()
     assert gpus.limits_w() == [297.5] * 2
+
+
+def test_a_slow_command_that_outlives_its_rank_is_waited_for_and_undone(sudoer, gpus):
+    # As under sudo, it has none of the variables by which a killed rank's programs are found.
+    slow = "unset GPUJOBS_JOB GPUJOBS_SUBMISSION; exec sh -c '[ $3 = 250 ] && echo $PPID >rank "
+    slow += '&& sleep 4; nvidia-smi $0 "$@"\' "$@"'
+    (sudoer.home / "slow.sh").write_text(slow)
+    template = "limits.power_command='sh slow.sh -i {uuid} -pl {watts}'"
+    running = sudoer.start_campaign(*sudoer.probe(), template, "power_limit=250", "devices=1")
+    rank = sudoer.home / "rank"
+    wait_until(lambda: rank.exists() and rank.read_text())
+    os.kill(int(rank.read_text()), signal.SIGKILL)
+    running.finish()
+    assert gpus.calls() == [("set_limit", 0, 250_000), ("set_limit", 0, 297_500)]
 
 
 def test_a_command_that_refuses_skips_the_run_with_its_words(sudoer, gpus):

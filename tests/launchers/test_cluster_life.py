@@ -190,13 +190,20 @@ def test_a_job_that_only_sacct_remembers_is_over_and_its_node_untested(user, gpu
     assert [path.parent.name for path in folder.rglob("*.h5")] == ["job0-attempt2"]
 
 
-def test_a_controller_that_does_not_answer_is_not_taken_for_a_dead_job(user, slurm):
+def test_a_silent_controller_or_another_cluster_is_not_taken_for_a_dead_job(user, slurm):
     held = ("launcher.sbatch=[--hold]", "wait=false")
     folder = user.run(*user.app(["true"]), *ONE_GPU, *held).folder
     silent = with_programs(user, squeue="echo Socket timed out >&2; exit 1")
     done = user.type("status", folder, PATH=silent)
     assert ("1 pending" in done.stdout, "Socket timed out" in done.stderr) == (True, True)
     assert "nothing was resumed" in user.refused("resume", folder, PATH=silent)
+
+    elsewhere = with_programs(user, squeue="true", scontrol="echo ClusterName = other")
+    assert (
+        "on cluster sandbox, and this is other"
+        in user.type("status", folder, PATH=elsewhere).stderr
+    )
+    assert "Stopped 1 job(s)" in user.type("cancel", folder).stdout
 
 
 def test_jobs_after_a_rejected_sbatch_are_sent_by_resume(user, gpus, slurm):

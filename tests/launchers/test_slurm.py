@@ -237,3 +237,25 @@ def test_the_local_launcher_inside_an_allocation_uses_only_its_gpus(user, gpus, 
     command = [sys.executable, "-m", "gpujobs", *user.probe(), "repeats=1", "output=inside"]
     printed = slurm("srun", *where, *command)
     assert set(re.findall(r"GPU-\w+", printed)) == {uuid[:12] for uuid in gpus.uuids("node2")[:2]}
+
+
+def test_an_allocation_without_gpus_touches_none(user, gpus, slurm):
+    command = [
+        sys.executable,
+        "-m",
+        "gpujobs",
+        "-m",
+        *user.app(["true"]),
+        "power_limit=default,250",
+    ]
+    printed = slurm("srun", f"--chdir={user.home}", *command, "repeats=1")
+    assert ("CPU-" in printed, "GPU-" in printed, gpus.calls()) == (True, False, [])
+
+
+def test_only_a_gres_that_names_gpus_replaces_our_request(user, slurm):
+    preview = ("launcher=slurm", "dry_run=true")
+    assert "--gpus-per-node=4" in user.type(*preview, "launcher.sbatch=['--gres=tmp:1']").stdout
+    own = "launcher.sbatch=['--gres=gpu:2']"
+    assert "--gpus-per-node" not in user.type(*preview, own, "devices=2").stdout
+    assert "give devices as their count" in user.refused(*preview, own)
+    assert "more than the 2" in user.refused(*preview, own, "devices=2", "nodes=3")

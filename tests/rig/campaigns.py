@@ -24,8 +24,8 @@ def new_attempt(folder):
     return attempt
 
 
-def open_shard(attempt, rank, device=None):
-    header = ShardHeader(0, attempt.number, rank, "node", device or f"GPU-{rank}", "Board", "cuda")
+def open_shard(attempt, rank, device=None, model="Board"):
+    header = ShardHeader(0, attempt.number, rank, "node", device or f"GPU-{rank}", model, "cuda")
     return ShardWriter(attempt.shard(rank), header, {})
 
 
@@ -39,7 +39,9 @@ def write_attempt(folder, values_by_rank, changes_by_rank=None):
     attempt = new_attempt(folder)
     for rank, values in enumerate(values_by_rank):
         changes = dict((changes_by_rank or {}).get(rank, {}))
-        shard = open_shard(attempt, rank, changes.pop("device", None))
+        shard = open_shard(
+            attempt, rank, changes.pop("device", None), changes.pop("model", "Board")
+        )
         for run, value in zip(job.runs, values, strict=False):
             shard.add_result(
                 run, folder.plan.cells[run.cell], replace(RESULT, **changes), [rate(value)]
