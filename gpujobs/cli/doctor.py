@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gpujobs import components
-from gpujobs.cli.layout import FORMATS, aligned, print_rows
+from gpujobs.cli.layout import aligned, print_rows
 from gpujobs.cli.parser import Parser
 from gpujobs.doctor import Finding, Health, devices, files, launching, profilers
 from gpujobs.errors import InputError
@@ -21,8 +21,8 @@ from gpujobs.plan.hydra_loader import Loader
 def run(arguments: list[str]) -> int:
     parser = Parser("gpujobs doctor", __doc__)
     parser.add_argument("overrides", nargs="*", metavar="key=value")
-    parser.add_argument("-cd", "--config-dir", type=Path, metavar="DIR")
-    parser.add_argument("--format", choices=FORMATS, default="table", help="default: table")
+    parser.add_config_dir()
+    parser.add_format()
     options = parser.parse_intermixed_args(arguments)
 
     loader = Loader(options.config_dir)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import gpujobs
-from gpujobs.cli.layout import FORMATS, aligned, print_rows
+from gpujobs.cli.layout import aligned, print_rows
 from gpujobs.cli.parser import Parser
 from gpujobs.errors import InputError
 
@@ -14,9 +14,8 @@ _HEAD_BYTES = 4096
 
 def run(arguments: list[str]) -> int:
     parser = Parser("gpujobs list", __doc__)
-    add = parser.add_argument
-    add("-cd", "--config-dir", type=Path, metavar="DIR", help="a folder of your own config files")
-    add("--format", choices=FORMATS, default="table", help="default: table")
+    parser.add_config_dir()
+    parser.add_format()
     options = parser.parse_args(arguments)
     if options.config_dir and not options.config_dir.is_dir():
         raise InputError(
