@@ -73,7 +73,7 @@ class ShardWriter:
         draft.rename(path)
 
     def add_samples(self, run: Run, samples: Sequence[Sample]) -> None:
-        self._append("telemetry", [(run.run_id, *sample) for sample in samples])
+        self._write("telemetry", [(run.run_id, *sample) for sample in samples])
         self._flush()
 
     def add_result(
@@ -121,10 +121,13 @@ class ShardWriter:
         return table
 
     def _append(self, name: str, rows: list[tuple[Any, ...]]) -> None:
+        self._write(name, [tuple(map(storable, row)) for row in rows])
+
+    def _write(self, name: str, rows: list[tuple[Any, ...]]) -> None:
         if rows:
             # h5py's slicing works out the selection and the row's type anew at each call.
             table, row_type = self._tables[name].id, self._row_types[name]
-            block = np.array([tuple(map(storable, row)) for row in rows], TABLES[name])
+            block = np.array(rows, TABLES[name])
             (start,) = table.shape
             table.set_extent((start + len(rows),))
             place = table.get_space()
