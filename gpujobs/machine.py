@@ -1,6 +1,7 @@
 """This machine and its processes."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -24,6 +25,12 @@ def python_running(module: str) -> list[str]:
 def runs_from_working_folder() -> bool:
     """True in a clone of gpujobs, which need not be installed."""
     return Path(__file__).parents[1] == Path.cwd()
+
+
+def find_executable(name: str, environment: Mapping[str, str]) -> str | None:
+    """Its absolute path, on the PATH of `environment` or else on ours."""
+    found = shutil.which(name, path=environment.get("PATH"))
+    return found and os.path.abspath(found)  # noqa: PTH100  (a link's name matters, as in a venv)
 
 
 def run_briefly(

@@ -10,6 +10,8 @@ from gpujobs.machine import host_name
 
 READ_ONLY_VARIABLE = "GPUJOBS_READ_ONLY"
 PCI_VARIABLE = "GPUJOBS_PCI_BUS_ID"  # by which a child finds its GPU among OpenCL's devices
+# The sensors step every 100 ms, so a shorter window can be off by more than 5%.
+MIN_TRUSTED_WINDOW_S = 2.0
 
 
 class DeviceError(Exception):

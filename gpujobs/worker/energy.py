@@ -4,11 +4,10 @@ import math
 from dataclasses import dataclass
 from math import nan
 
+from gpujobs.devices.base import MIN_TRUSTED_WINDOW_S
 from gpujobs.store.records import Cautions, Flag
 
-# The sensors step every 100 ms, so a shorter window can be off by more than 5%.
-MIN_TRUSTED_WINDOW_S = 2.0
-# Under two steps, a figure says more about where a step fell than about the run.
+# Under two of a sensor's steps, a figure says more about where a step fell than about the run.
 MIN_WINDOW_S = 0.2
 MAX_COUNTER_STALL_S = 1.0
 MAX_SAMPLE_GAP_S = 1.0  # a straight line across more than this is a guess

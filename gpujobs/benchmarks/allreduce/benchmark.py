@@ -18,7 +18,6 @@ from gpujobs.process import Child, Spawner, end_strays
 from gpujobs.store.plan import Cell
 from gpujobs.store.records import Metric, Scope
 
-WORD_BYTES = 4
 # The message at size 1. Each further class is four times as long.
 FIRST_WORDS = {"cpu": 2**22, "cuda": 2**26}
 MAX_WORDS = 10**12
