@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from gpujobs.errors import InputError
-from gpujobs.store import FORMAT_VERSION
+from gpujobs.store import FORMAT_VERSION, refuse_newer
 from gpujobs.store.attempt import Attempt
 from gpujobs.store.files import write_json
 from gpujobs.store.ledger import IMPORTS
@@ -32,7 +32,7 @@ class CampaignFolder:
         """Store `plan` in `output`, or in a new folder under campaigns/."""
         try:
             path = _claim(output) if output else _claim_fresh()
-            write_json(path / _PLAN, {"format_version": FORMAT_VERSION, **vars(plan)})
+            _write_plan(path, plan)
         except OSError as error:
             raise InputError(
                 f"Cannot write a campaign to {output or 'campaigns'}: {error.strerror}. "
@@ -46,18 +46,14 @@ class CampaignFolder:
         refuse_unless_importable(path)
         (path / IMPORTS).mkdir(parents=True, exist_ok=True)
         if not (path / _PLAN).exists():  # should two imports both write it, either will do
-            write_json(path / _PLAN, {"format_version": FORMAT_VERSION, **vars(plan)})
+            _write_plan(path, plan)
         return cls.open(path)
 
     @classmethod
     def open(cls, path: Path) -> Self:
         try:
             stored = json.loads((path / _PLAN).read_bytes())
-            if (version := stored.pop("format_version")) > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has campaign format {version}, and this gpujobs reads formats up "
-                    f"to {FORMAT_VERSION}. Upgrade gpujobs."
-                )
+            refuse_newer(path, stored["format_version"])
             return cls(path.absolute(), Plan.from_json(stored))
         except (FileNotFoundError, NotADirectoryError) as error:
             raise InputError(_not_a_campaign(path)) from error
@@ -100,6 +96,10 @@ class CampaignFolder:
             shutil.rmtree(self.path / name, ignore_errors=True)
         if not self.path.is_symlink() and self.path != Path.cwd() and not any(self.path.iterdir()):
             self.path.rmdir()
+
+
+def _write_plan(path: Path, plan: Plan) -> None:
+    write_json(path / _PLAN, {"format_version": FORMAT_VERSION, **plan.to_json()})
 
 
 def _claim(path: Path) -> Path:

@@ -1,10 +1,12 @@
-"""Writing a small file, or a folder, so that a reader sees all of it or none."""
+"""Small JSON records, and folders, stored so that a reader sees all of one or none."""
 
 import errno
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+_Record = TypeVar("_Record")
 
 
 def write_json(path: Path, content: Any, mode: int = 0o666) -> None:
@@ -16,6 +18,12 @@ def write_json(path: Path, content: Any, mode: int = 0o666) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
+
+
+def from_object(record: type[_Record], stored: dict[str, Any], /, **converted: Any) -> _Record:
+    """A dataclass from its JSON object, less any fields that a later release has added."""
+    known = vars(record)["__dataclass_fields__"]
+    return record(**{name: value for name, value in stored.items() if name in known} | converted)
 
 
 def claim_folder(draft: Path, folder: Path) -> bool:

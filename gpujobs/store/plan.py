@@ -1,9 +1,13 @@
 """The plan: what a campaign will run, as frozen records that are stored as plain JSON."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from itertools import groupby
-from typing import Any, Literal, Self
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from itertools import accumulate, groupby
+from typing import Any, Literal, Self, overload
+
+from gpujobs.store.files import from_object
 
 DEFAULT = "default"
 SIMULATED = "simulated"  # the back end whose figures are not measurements
@@ -74,9 +78,7 @@ class Placement:
     def from_json(cls, data: dict[str, Any]) -> Self:
         devices = data["devices"]
         devices = tuple(devices) if isinstance(devices, list) else devices
-        return cls(
-            data["nodes"], devices, data["backend"], data["node"], tuple(data["limit_options"])
-        )
+        return from_object(cls, data, devices=devices, limit_options=tuple(data["limit_options"]))
 
 
 @dataclass(frozen=True)
@@ -103,16 +105,74 @@ class Cell:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        sampling = data["sampling"]
-        nested: dict[str, Any] = {
-            "benchmark": Component(**data["benchmark"]),
-            "profiler": Component(**data["profiler"]),
-            "placement": Placement.from_json(data["placement"]),
-            "routes": Routes(**data["routes"]),
-            "sampling": Sampling(sampling["interval_s"], tuple(sampling["sensors"])),
-            "simulation": data.get("simulation") and Simulation(**data["simulation"]),
-        }
-        return cls(**data | nested)
+        sampling, simulation = data["sampling"], data["simulation"]
+        return from_object(
+            cls,
+            data,
+            benchmark=from_object(Component, data["benchmark"]),
+            profiler=from_object(Component, data["profiler"]),
+            placement=Placement.from_json(data["placement"]),
+            routes=from_object(Routes, data["routes"]),
+            sampling=Sampling(sampling["interval_s"], tuple(sampling["sensors"])),
+            simulation=simulation and from_object(Simulation, simulation),
+        )
+
+
+@dataclass(frozen=True)
+class CellGroup:
+    """One combination of the axes, which under nodes=each stands for a cell on every node."""
+
+    cell: Cell
+    each_node: bool = False
+
+
+@dataclass(frozen=True)
+class Cells(Sequence[Cell]):
+    """Each node's runs are cells of their own, so that no figure is a mean over nodes unawares.
+
+    They are made when asked for, since a rank needs a few dozen of some tens of thousands.
+    """
+
+    groups: tuple[CellGroup, ...] = ()
+    nodes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    @overload
+    def __getitem__(self, index: int) -> Cell: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Cell]: ...
+    def __getitem__(self, index: int | slice) -> Cell | list[Cell]:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        index = range(len(self))[index]
+        if index not in self._made:
+            position = bisect_right(self._starts, index) - 1
+            cell = (group := self.groups[position]).cell
+            if group.each_node:
+                node = self.nodes[index - self._starts[position]]
+                placement = replace(cell.placement, node=node)
+                cell = replace(cell, placement=placement, labels={**cell.labels, "node": node})
+            self._made[index] = cell
+        return self._made[index]
+
+    def labels(self) -> list[Mapping[str, Label]]:
+        """Those of every cell, without making the cells."""
+        return [
+            {**group.cell.labels, "node": node} if node else group.cell.labels
+            for group in self.groups
+            for node in (self.nodes if group.each_node else [""])
+        ]
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        sizes = (len(self.nodes) if group.each_node else 1 for group in self.groups)
+        return list(accumulate(sizes, initial=0))
+
+    @cached_property
+    def _made(self) -> dict[int, Cell]:
+        return {}
 
 
 @dataclass(frozen=True)
@@ -124,12 +184,39 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Runs(Sequence[Run]):
+    """A job's runs as columns, which is how they are stored. A Run is made when asked for."""
+
+    run_id: list[int]
+    cell: list[int]
+    repeat: list[int]
+    block: list[int]
+
+    @classmethod
+    def of(cls, runs: Sequence[Run]) -> Self:
+        return cls(*([getattr(run, field.name) for run in runs] for field in fields(cls)))
+
+    def __post_init__(self) -> None:
+        if not len(self.run_id) == len(self.cell) == len(self.repeat) == len(self.block):
+            raise ValueError("the columns of a job's runs differ in length")
+
+    def __len__(self) -> int:
+        return len(self.run_id)
+
+    def __getitem__(self, index: int) -> Run:  # type: ignore[override]  # no slices
+        return Run(self.run_id[index], self.cell[index], self.repeat[index], self.block[index])
+
+    def __iter__(self) -> Iterator[Run]:
+        return map(Run, self.run_id, self.cell, self.repeat, self.block)
+
+
+@dataclass(frozen=True)
 class Job:
     index: int
     placement: Placement
     devices_per_node: int
     estimated_s: float
-    runs: tuple[Run, ...]  # in the order they are run
+    runs: Runs  # in the order they are run
 
     @property
     def ranks(self) -> int:
@@ -137,11 +224,12 @@ class Job:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        nested: dict[str, Any] = {
-            "placement": Placement.from_json(data["placement"]),
-            "runs": tuple(Run(**run) for run in data["runs"]),
-        }
-        return cls(**data | nested)
+        placement, runs = Placement.from_json(data["placement"]), from_object(Runs, data["runs"])
+        return from_object(cls, data, placement=placement, runs=runs)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.runs, Runs):
+            object.__setattr__(self, "runs", Runs.of(self.runs))
 
 
 @dataclass(frozen=True)
@@ -162,7 +250,7 @@ class Plan:
     read_only: bool
     seed: int
     launcher: Component
-    cells: tuple[Cell, ...]
+    cells: Cells
     jobs: tuple[Job, ...]
 
     @property
@@ -172,7 +260,7 @@ class Plan:
     @property
     def is_simulated(self) -> bool:
         """All of its cells are, or none."""
-        return any(cell.simulation for cell in self.cells[:1])
+        return any(group.cell.simulation for group in self.cells.groups[:1])
 
     @property
     def is_unpaired(self) -> bool:
@@ -191,12 +279,23 @@ class Plan:
             for run in block:
                 yield Step(run, is_warmup=False)
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.cells, Cells):
+            object.__setattr__(self, "cells", Cells(tuple(map(CellGroup, self.cells))))
+
+    def to_json(self) -> dict[str, Any]:
+        about = {name: value for name, value in vars(self).items() if name not in ("cells", "jobs")}
+        groups = [{**vars(group.cell), "each_node": group.each_node} for group in self.cells.groups]
+        return about | {"nodes": self.cells.nodes, "cell_groups": groups, "jobs": self.jobs}
+
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        nested: dict[str, Any] = {
-            "arguments": tuple(data["arguments"]),
-            "launcher": Component(**data["launcher"]),
-            "cells": tuple(map(Cell.from_json, data["cells"])),
-            "jobs": tuple(map(Job.from_json, data["jobs"])),
-        }
-        return cls(**data | nested)
+        groups = (CellGroup(Cell.from_json(g), g["each_node"]) for g in data["cell_groups"])
+        return from_object(
+            cls,
+            data,
+            arguments=tuple(data["arguments"]),
+            launcher=from_object(Component, data["launcher"]),
+            cells=Cells(tuple(groups), tuple(data["nodes"])),
+            jobs=tuple(map(Job.from_json, data["jobs"])),
+        )
