@@ -240,6 +240,19 @@ class Step:
     is_warmup: bool
 
 
+def steps_of(runs: Iterable[Run], cells: Sequence[Cell] | Mapping[int, Cell]) -> Iterator[Step]:
+    """`runs` in order, with each cell's warm-ups ahead of its first block."""
+    warm: set[int] = set()
+    for _, members in groupby(runs, key=lambda run: run.block):
+        block = list(members)
+        for run in block:
+            if run.cell not in warm:
+                warm.add(run.cell)
+                yield from [Step(run, is_warmup=True)] * cells[run.cell].warmup
+        for run in block:
+            yield Step(run, is_warmup=False)
+
+
 @dataclass(frozen=True)
 class Plan:
     campaign_id: str
@@ -268,16 +281,7 @@ class Plan:
         return any(job.placement.limit_options for job in self.jobs)
 
     def steps(self, runs: Iterable[Run]) -> Iterator[Step]:
-        """`runs` in order, with each cell's warm-ups ahead of its first block."""
-        warm: set[int] = set()
-        for _, members in groupby(runs, key=lambda run: run.block):
-            block = list(members)
-            for run in block:
-                if run.cell not in warm:
-                    warm.add(run.cell)
-                    yield from [Step(run, is_warmup=True)] * self.cells[run.cell].warmup
-            for run in block:
-                yield Step(run, is_warmup=False)
+        return steps_of(runs, self.cells)
 
     def __post_init__(self) -> None:
         if not isinstance(self.cells, Cells):
