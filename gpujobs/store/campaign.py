@@ -65,6 +65,10 @@ class CampaignFolder:
                 "Restore it from a copy of the campaign."
             ) from error
 
+    @property
+    def plan_file(self) -> Path:
+        return self.path / _PLAN
+
     def attempts(self) -> list[Attempt]:
         """Every attempt of every job, the earlier ones of each job first."""
         names = (folder.name for folder in self.path.glob("jobs/job*"))
@@ -91,7 +95,7 @@ class CampaignFolder:
 
     def discard(self) -> None:
         """Free the folder of a campaign in which nothing was submitted."""
-        (self.path / _PLAN).unlink()
+        self.plan_file.unlink()
         for name in ("jobs", "submissions"):
             shutil.rmtree(self.path / name, ignore_errors=True)
         if not self.path.is_symlink() and self.path != Path.cwd() and not any(self.path.iterdir()):
