@@ -7,7 +7,20 @@ from dataclasses import dataclass, field, replace
 
 from gpujobs.errors import InputError
 from gpujobs.formats import figures, text
-from gpujobs.formats.fah_header import CoreHeader, Version, read_header, read_version
+from gpujobs.formats.fah_header import Argument, CoreHeader, Version, read_header, read_version
+
+__all__ = [
+    "ActiveDevice",
+    "Argument",
+    "CoreHeader",
+    "CudaStatus",
+    "Device",
+    "Platform",
+    "PlatformInfo",
+    "ScienceLog",
+    "Version",
+    "read_log",
+]
 
 MAX_ATTEMPTS = 10_000
 

@@ -16,7 +16,7 @@ from gpujobs.importing.walk import Candidate
 from gpujobs.store.campaign import CampaignFolder, refuse_unless_importable
 from gpujobs.store.imported import FoundFile
 from gpujobs.store.ledger import Ledger
-from gpujobs.store.plan import IMPORT, Plan
+from gpujobs.store.plan import IMPORT, Cells, Plan
 
 # A batch ends at whichever comes first. They bound memory, and the work that a kill wastes.
 _BATCH_RUNS = 5000
@@ -119,6 +119,6 @@ def _plan() -> Plan:
         read_only=True,
         seed=0,
         launcher=IMPORT,
-        cells=(),
+        cells=Cells(),
         jobs=(),
     )

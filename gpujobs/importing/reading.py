@@ -87,11 +87,11 @@ def _read(options: Options, ledger: Ledger, path: Path) -> FoundFile | Duplicate
         sha256,
         kind.name,
         found.context,
-        tuple(identified(run, sha256) for run in runs),
         size_bytes,
         named_as=name,
         options=used,
         grew_from=earlier.sha256 if earlier and has_grown else "",
+        runs=tuple(identified(run, sha256) for run in runs),
     )
 
 

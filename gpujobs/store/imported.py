@@ -47,13 +47,19 @@ class FoundRun:
 
 
 @dataclass(frozen=True)
-class FoundFile:
+class Origin:
+    """The file that some runs came from."""
+
     path: str
     sha256: str
     kind: str
     context: Mapping[str, Any]
+    size_bytes: int
+    named_as: str  # what its path says about its runs, which tells equal contents apart
+    options: str  # those of the command that bore on it
+    grew_from: str  # the SHA-256 of its beginning, if that was imported from this path
+
+
+@dataclass(frozen=True)
+class FoundFile(Origin):
     runs: tuple[FoundRun, ...]
-    size_bytes: int = 0
-    named_as: str = ""  # what its path says about its runs, which tells equal contents apart
-    options: str = ""  # those of the command that bore on it
-    grew_from: str = ""  # the SHA-256 of its beginning, if that was imported from this path

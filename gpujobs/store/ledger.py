@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from gpujobs.errors import InputError
-from gpujobs.store.files import claim_folder, write_json
-from gpujobs.store.imported import FoundFile
+from gpujobs.store import FORMAT_VERSION, refuse_newer
+from gpujobs.store.files import claim_folder, from_object, write_json
+from gpujobs.store.imported import FoundFile, Origin
 from gpujobs.store.plan import Label
 
 IMPORTS = "imports"
@@ -30,23 +31,15 @@ class ImportedRun:
 
 
 @dataclass(frozen=True)
-class Source:
+class Source(Origin):
     """A FoundFile once it is stored."""
 
-    path: str
-    sha256: str
-    kind: str
-    context: Mapping[str, Any]
     runs: tuple[ImportedRun, ...]
-    size_bytes: int = 0
-    named_as: str = ""
-    options: str = ""
-    grew_from: str = ""
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        nested: dict[str, Any] = {"runs": tuple(ImportedRun(**run) for run in data["runs"])}
-        return cls(**data | nested)
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        runs = tuple(from_object(ImportedRun, run) for run in stored["runs"])
+        return from_object(cls, stored, runs=runs)
 
 
 @dataclass(frozen=True)
@@ -110,7 +103,8 @@ class Ledger:
         try:
             runs = [run for file in files for run in file.runs]
             bulk_shard.write(draft / _SHARD, dict(enumerate(runs, self._next_run_id)))
-            write_json(draft / _RECORD, batch.sources)
+            record = {"format_version": FORMAT_VERSION, "sources": batch.sources}
+            write_json(draft / _RECORD, record)
             if is_claimed := claim_folder(draft, batch.folder):
                 self._note(batch)
             return is_claimed
@@ -126,8 +120,7 @@ class Ledger:
                 runs.append(
                     ImportedRun(next(run_ids), run.labels, run.repeat, len(run.devices), *verdict)
                 )
-            nested: dict[str, Any] = {"runs": tuple(runs)}
-            yield Source(**vars(file) | nested)
+            yield from_object(Source, vars(file), runs=tuple(runs))
 
     @property
     def _last_number(self) -> int:
@@ -153,8 +146,9 @@ class Ledger:
 def _open(folder: Path) -> Batch:
     try:
         stored = json.loads((folder / _RECORD).read_bytes())
-        return Batch(folder, tuple(map(Source.from_json, stored)))
-    except (OSError, ValueError, LookupError, TypeError) as error:
+        refuse_newer(folder / _RECORD, stored["format_version"])
+        return Batch(folder, tuple(map(Source.from_json, stored["sources"])))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(
             f"{folder / _RECORD} cannot be read ({error}). Restore it from a copy of the "
             f"campaign, or remove {folder} and import its files again."

@@ -245,3 +245,20 @@ def test_a_campaign_whose_first_import_was_killed_is_empty_and_takes_more(import
     assert all(table().empty for table in (empty.runs, empty.summary, empty.telemetry))
     (importer.output / "plan.json").unlink()
     assert len(importer(trace).runs()) == 1
+
+
+def test_a_batch_may_gain_fields_but_one_of_a_newer_format_is_refused(importer):
+    importer(importer.write("first.csv", TRACE))
+    record = importer.output / "imports/1/sources.json"
+    stored = json.loads(record.read_text())
+    (source,) = stored["sources"]
+    source["added_later"] = source["runs"][0]["added_later"] = 1
+    record.write_text(json.dumps(stored))
+    assert list(load(importer.output).runs()["benchmark"]) == ["first"]
+
+    record.write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(InputError, match="has format 2"):
+        load(importer.output).runs()
+    with pytest.raises(InputError, match="has format 2"):
+        importer.status(importer.write("second.csv", trace_of([1, 2])))
+    assert list(record.parents[1].iterdir()) == [record.parent]
