@@ -19,7 +19,7 @@ from gpujobs.plan.cells import EACH, checked_cell, component
 from gpujobs.plan.compose import CellConfig, Sweep
 from gpujobs.plan.jobs import arrange
 from gpujobs.plan.simulated import refuse_a_mixture
-from gpujobs.store.plan import Cell, Component, Plan
+from gpujobs.store.plan import Cell, CellGroup, Cells, Component, Plan
 
 _MAX_SEED = 2**32 - 1
 _OUR_LABELS = ("benchmark", "profiler", "power_limit", "clock")
@@ -64,18 +64,21 @@ def build_plan(sweep: Sweep, arguments: Sequence[str]) -> Planned:
     return Planned(plan, launcher, output_path(first), dry_run, wait)
 
 
-def _distinct_cells(sweep: Sweep, launcher: Launcher, conceal: Concealer) -> tuple[Cell, ...]:
+def _distinct_cells(sweep: Sweep, launcher: Launcher, conceal: Concealer) -> Cells:
     """A value listed twice, perhaps as 250 and 250W, is one cell."""
-    cells: dict[str, tuple[Cell, Sequence[str | None]]] = {}
+    groups: dict[str, CellGroup] = {}
+    nodes: tuple[str, ...] = ()
     runs = 0
     for source in sweep.cells():
         conceal.withhold(source.from_environment)
         cell = _without_secrets(checked_cell(source), conceal)
-        nodes = launcher.node_names() if source.config["nodes"] == EACH else [None]
-        if (key := repr(cell.labels)) not in cells:
-            cells[key] = cell, nodes
-            refuse_too_many(runs := runs + cell.repeats * len(nodes), at_least=True)
-    return tuple(_on(node, cell) for cell, nodes in cells.values() for node in nodes)
+        if each_node := source.config["nodes"] == EACH:
+            nodes = nodes or tuple(launcher.node_names())
+        if (key := repr(cell.labels)) not in groups:
+            groups[key] = CellGroup(cell, each_node)
+            runs += cell.repeats * (len(nodes) if each_node else 1)
+            refuse_too_many(runs, at_least=True)
+    return Cells(tuple(groups.values()), nodes)
 
 
 def _without_secrets(cell: Cell, conceal: Concealer) -> Cell:
@@ -99,14 +102,6 @@ def _without_secrets(cell: Cell, conceal: Concealer) -> Cell:
 
 def _concealed(component: Component, conceal: Concealer) -> Component:
     return replace(component, options=conceal(component.options))
-
-
-def _on(node: str | None, cell: Cell) -> Cell:
-    """Each node's runs are cells of their own, so that no figure is a mean over nodes unawares."""
-    if node is None:
-        return cell
-    labels = {**cell.labels, "node": node}
-    return replace(cell, placement=replace(cell.placement, node=node), labels=labels)
 
 
 def output_path(source: CellConfig) -> Path | None:

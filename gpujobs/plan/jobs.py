@@ -11,7 +11,7 @@ from gpujobs import components
 from gpujobs.benchmarks.base import Estimate
 from gpujobs.errors import InputError
 from gpujobs.launchers.base import Launcher
-from gpujobs.store.plan import Cell, Job, Placement, Run
+from gpujobs.store.plan import Cell, Job, Placement, Run, Runs
 
 # Cells that differ only in these are compared with each other, so they share blocks.
 _WITHIN_A_BLOCK = ("power_limit", "clock")
@@ -46,7 +46,7 @@ def arrange(cells: Sequence[Cell], seed: int, launcher: Launcher) -> tuple[Job, 
                 for block, block_id in zip(load.blocks, block_ids, strict=False)
                 for index in block.cells
             )
-            jobs.append(Job(len(jobs), placement, devices_per_node, load.seconds, runs))
+            jobs.append(Job(len(jobs), placement, devices_per_node, load.seconds, Runs.of(runs)))
     return tuple(jobs)
 
 
