@@ -11,6 +11,7 @@ T = TypeVar("T")
 class Seat:
     """Where one rank is, and what a program needs in order to run on its device."""
 
+    rank: int
     machine: str  # the host name; several Slurm nodes can share one
     node: str
     variables: Mapping[str, str]
@@ -23,9 +24,11 @@ class Team(Protocol):
 
     rank: int
     size: int
+    nodes: int
     local_rank: int
     local_size: int
-    seats: Sequence[Seat]  # by rank
+    seat: Seat
+    machine_seats: Sequence[Seat]  # by rank; only a machine's first rank has them
     node_cores: tuple[int, ...]  # that this node's ranks could use before any was pinned
 
     def barrier(self) -> None: ...

@@ -48,7 +48,7 @@ def submit(folder: CampaignFolder, launcher: Launcher, submission: Submission) -
     """Returns False, having done nothing, if another command has submitted in the meantime."""
     _require_secrets(folder.plan, submission)
     try:
-        if not submission.claim():
+        if not submission.claim(folder.plan):
             return False
         launcher.submit(folder.plan, submission)
     except OSError as error:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gpujobs.benchmarks.base import Outcome
 from gpujobs.benchmarks.execution import Execution
-from gpujobs.benchmarks.mpi.launch import Launch
+from gpujobs.benchmarks.mpi.launch import Launch, Placing
 from gpujobs.benchmarks.mpi.library import LibraryWatch, linked_library
 from gpujobs.benchmarks.readings import wall_time
 from gpujobs.errors import RunFailed
@@ -20,14 +20,16 @@ _UNCONFIRMED = (
 
 
 class CollectiveTrial:
-    def __init__(self, execution: Execution, launch: Launch, spawner: Spawner) -> None:
-        self._execution, self._launch, self._spawner = execution, launch, spawner
+    def __init__(self, execution: Execution, placing: Placing, spawner: Spawner) -> None:
+        self._execution, self._placing, self._spawner = execution, placing, spawner
+        self._launch = Launch(placing, spawner)
         self._team = spawner.team
         self._watch = LibraryWatch(spawner.environment)
         self._is_confirmed = False
         self._start_s = self._end_s = 0.0
 
     def prepare(self) -> None:
+        self._placing.open()
         self._team.led(self._set_up)
 
     def run(self) -> None:
@@ -38,7 +40,7 @@ class CollectiveTrial:
     def outcome(self) -> Outcome:
         metrics, cautions = self._team.led(self._read)
         output = self._execution.child.output_lines if self._team.rank == 0 else None
-        processes = self._launch.layout.ranks_per_device
+        processes = self._placing.ranks_per_device
         return Outcome(self._start_s, self._end_s, 1, metrics, cautions, processes, output=output)
 
     def finish(self) -> None:
@@ -47,7 +49,7 @@ class CollectiveTrial:
     def close(self) -> None:
         self._execution.close()
         end_strays(self._spawner.environment)  # on other nodes too, if the launcher was killed
-        self._launch.close()
+        self._placing.close()
 
     def _set_up(self) -> None:
         self._execution.prepare(self._spawner.run_folder.working(None))
@@ -55,7 +57,7 @@ class CollectiveTrial:
         direct = self._library_of([program.main])
         is_suited = self._launch.choose(direct or self._library_of(program.words))
         # A wrapper in front, such as `env -i`, could still keep the ranks from their launcher.
-        self._is_confirmed = is_suited and (direct is not None or self._launch.ranks == 1)
+        self._is_confirmed = is_suited and (direct is not None or self._placing.ranks == 1)
         self._command = self._launch.command(program.command)
 
     def _library_of(self, words: Iterable[str]) -> str | None:
@@ -91,10 +93,10 @@ class CollectiveTrial:
         """Raises RunFailed if it was not. Ranks that each ran alone exit with status 0."""
         if search := self._execution.readings.world_size:
             reported = (search.first(self._execution.printed)[1] or "").strip()
-            if reported != str(self._launch.ranks):
+            if reported != str(self._placing.ranks):
                 raise RunFailed(self._launch.mismatch(f"reports {reported[:20]} rank(s)"))
             return True
-        return self._is_confirmed or self._confirm_what_was_seen() or self._launch.ranks == 1
+        return self._is_confirmed or self._confirm_what_was_seen() or self._placing.ranks == 1
 
     def _confirm_what_was_seen(self) -> bool:
         if inner := self._watch.inner_launcher:

@@ -7,8 +7,9 @@ from gpujobs import checks
 from gpujobs.benchmarks.base import Estimate, Trial
 from gpujobs.benchmarks.collective import CollectiveTrial
 from gpujobs.benchmarks.execution import Execution
-from gpujobs.benchmarks.mpi.launch import Launch, Layout, checked_launcher
+from gpujobs.benchmarks.mpi.launchers import checked_launcher
 from gpujobs.benchmarks.mpi.library import is_launcher
+from gpujobs.benchmarks.mpi.seating import Layout, Seating
 from gpujobs.benchmarks.per_device import PerDeviceTrial
 from gpujobs.benchmarks.program import Program
 from gpujobs.benchmarks.readings import Readings
@@ -100,6 +101,6 @@ class Command:
     def trial(self, cell: Cell, spawner: Spawner) -> Trial:
         execution = Execution(self._program, self._readings, self._timeout_s)
         if self._is_collective:
-            launch = Launch(self._layout, spawner, self.environment)
-            return CollectiveTrial(execution, launch, spawner)
+            seating = Seating(self._layout, spawner, self.environment)
+            return CollectiveTrial(execution, seating, spawner)
         return PerDeviceTrial(execution, spawner)

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from gpujobs.cli.layout import FORMATS, print_rows, some
+from gpujobs.cli.layout import print_rows, some
 from gpujobs.cli.parser import Parser
 from gpujobs.context.differences import changes, oddities, values_by_key
 from gpujobs.store.campaign import CampaignFolder
@@ -27,7 +27,7 @@ _LONG_LISTS = ("packages", "conda", "spack")  # go last, so as not to bury the G
 def run(arguments: list[str]) -> int:
     parser = Parser("gpujobs context", __doc__)
     parser.add_argument("campaigns", nargs="*", type=Path, metavar="DIR")
-    parser.add_argument("--format", choices=FORMATS, default="table", help="default: table")
+    parser.add_format()
     options = parser.parse_intermixed_args(arguments)
     if len(options.campaigns) > 2:
         parser.error("give one campaign, or two to compare")

@@ -12,4 +12,6 @@ def run(arguments: list[str]) -> int:
         print(f"{done.text}.")
     if not repairs:
         print(f"None of your jobs has left a GPU of {host_name()} altered.")
+    if any(done.is_newer for done in repairs):
+        return 2
     return int(any(done.has_failed for done in repairs))

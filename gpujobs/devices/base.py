@@ -84,7 +84,7 @@ class Device(Protocol):
     includes_cpu: bool = False  # whether its power and energy cover a CPU as well
 
     def join(self, uuids: Collection[str]) -> None:
-        """Learn which devices its job has."""
+        """Learn which devices its job has on this machine."""
         return
 
     def bind(self) -> dict[str, str]:

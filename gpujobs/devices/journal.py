@@ -18,7 +18,8 @@ from gpujobs.devices.base import Controls, Device, DeviceError, Unavailable, des
 from gpujobs.devices.routes import COMMAND_PATIENCE_S, routed
 from gpujobs.errors import RunFailed, RunSkipped
 from gpujobs.machine import SUBMISSION_VARIABLE, boot_id
-from gpujobs.store.files import write_json
+from gpujobs.store import FORMAT_VERSION, refuse_newer
+from gpujobs.store.files import from_object, write_json
 from gpujobs.store.plan import Routes
 
 FOLDER_VARIABLE = "GPUJOBS_JOURNAL_DIR"
@@ -41,6 +42,7 @@ class Entry:
     pending_until_s: float = 0.0
     boot_id: str = field(default_factory=boot_id)
     submission: str = field(default_factory=lambda: os.environ.get(SUBMISSION_VARIABLE, ""))
+    format_version: int = FORMAT_VERSION
 
 
 class Journal:
@@ -114,10 +116,11 @@ class Journal:
                     f"the limit and clock of {describe(self._device)}, and then delete that file"
                 )
             stored = json.loads(self._path.read_bytes())
-            entry = Entry(**stored | {"routes": Routes(**stored["routes"])})
+            refuse_newer(self._path, stored["format_version"])
+            entry = from_object(Entry, stored, routes=from_object(Routes, stored["routes"]))
         except FileNotFoundError:
             return None
-        except (ValueError, TypeError, KeyError):
+        except (ValueError, TypeError, KeyError, AttributeError):
             entry = None  # entries are renamed into place, so only a crashed node tears one
         if not entry or entry.boot_id != boot_id():  # a reboot has undone it already
             self._path.unlink(missing_ok=True)

@@ -13,6 +13,7 @@ from gpujobs.devices.journal import NotRestored, journaled_uuids, open_journal
 from gpujobs.devices.vendors import gpu_by_uuid
 from gpujobs.errors import RunSkipped
 from gpujobs.machine import RANK_VARIABLE, SUBMISSION_VARIABLE, kill_processes_with
+from gpujobs.store import NewerFormatError
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Repair:
     has_failed: bool = False
     is_elsewhere: bool = False  # the GPU is another job's, or out of this process's reach
     is_held: bool = False  # its journal is locked
+    is_newer: bool = False  # its journal is in a format that we cannot read
 
 
 def repair(submission: str | None = None) -> Iterator[Repair]:
@@ -45,6 +47,8 @@ def repair(submission: str | None = None) -> Iterator[Repair]:
             yield Repair(text, is_elsewhere=True, is_held=True)
         except NotRestored as error:
             yield Repair(str(error), has_failed=True)
+        except NewerFormatError as error:
+            yield Repair(str(error).rstrip("."), has_failed=True, is_newer=True)
         except DeviceError as error:
             text = f"{uuid} may be left altered, but cannot be reached from here: {error}"
             yield Repair(text, has_failed=True, is_elsewhere=not isinstance(error, DeviceLost))

@@ -12,8 +12,8 @@ from gpujobs.benchmarks.base import Estimate, Outcome, Trial
 from gpujobs.benchmarks.collective import CollectiveTrial
 from gpujobs.benchmarks.command import estimated_run
 from gpujobs.benchmarks.execution import Execution
-from gpujobs.benchmarks.mpi import launchers
-from gpujobs.benchmarks.mpi.launch import Launch, Layout
+from gpujobs.benchmarks.mpi.launch import Placing, launch_environment
+from gpujobs.benchmarks.mpi.launchers import Launcher, is_srun, mpiexecs
 from gpujobs.benchmarks.readings import Readings, wall_time
 from gpujobs.errors import RunFailed
 from gpujobs.exago.mirror import MirroredProgram
@@ -101,50 +101,42 @@ class ExagoTestcase:
         )
 
 
-class _AsWritten(Launch):
+class _AsWritten(Placing):
     """The suite places and binds the ranks, so nothing of ours comes between them and it."""
 
     setting = "mpi_start"
 
     def __init__(self, case: Case, spawner: Spawner) -> None:
-        super().__init__(Layout(tuple(case.launcher[:1])), spawner, case.env)
-        self._case, self.ranks = case, case.ranks
-        self._is_srun = launchers.is_srun(case.launcher)
+        self._case, self._own, self.ranks = case, spawner, case.ranks
+        self.named = tuple(case.launcher[:1]) if case.mpi_start else ()
+        self.needs_choice = case.ranks != 1 or bool(case.launcher and not case.mpi_start)
         if case.leaves_our_job:
-            self._probe_patience_s = None  # it may have to wait in the queue
+            self.probe_patience_s = None  # it may have to wait in the queue
 
-    @property
-    def spawner(self) -> Spawner:
-        environment, seat = dict(super().spawner.environment), self._team.seats[self._team.rank]
-        is_here = self._nodes == 1 and not (self._is_srun or self._case.leaves_our_job)
-        if seat.cores or not is_here:  # what we set is about this node's GPUs
-            for name in seat.node_variables.keys() - self._case.env.keys():
+    def candidates(self, library: str | None) -> list[Launcher]:
+        environment = {**self._own.environment, **self._case.env}
+        return [(path,) for path in mpiexecs(library, environment)]
+
+    def environment(self, launcher: Launcher) -> dict[str, str]:
+        case, team = self._case, self._own.team
+        environment = launch_environment(launcher, self._own, case.env)
+        is_here = team.nodes == 1 and not (is_srun(case.launcher) or case.leaves_our_job)
+        if team.seat.cores or not is_here:  # what we set is about this node's GPUs
+            for name in team.seat.node_variables.keys() - case.env.keys():
                 environment.pop(name, None)
                 environment |= {name: os.environ[name]} if name in os.environ else {}
-        for name, value in os.environ.items() if self._case.leaves_our_job else ():
+        for name, value in os.environ.items() if case.leaves_our_job else ():
             if name.startswith(HIDDEN_PREFIX):
                 environment[name.removeprefix(HIDDEN_PREFIX)] = value
-        return replace(self._own, environment=environment)
+        return environment
 
-    def choose(self, library: str | None) -> bool:
-        if self.ranks == 1 and (self._case.mpi_start or not self._launcher):
-            return True
-        return super().choose(library)
+    def prefix(self, launcher: Launcher) -> list[str]:
+        return [*launcher, *self._case.launcher[1:]]
 
-    def command(self, program: Sequence[str]) -> list[str]:
-        command = [*self._prefix(), *program]
+    def command(self, launcher: Launcher, program: Sequence[str]) -> list[str]:
+        command = [*self.prefix(launcher), *program]
         add_to_log(self._own.log, f"starting {shlex.join(command)}")
         return command
-
-    def _choices(self, library: str | None) -> list[launchers.Launcher]:
-        return [self._launcher] if self._case.mpi_start else self._candidates(library)
-
-    def _candidates(self, library: str | None) -> list[launchers.Launcher]:
-        environment = {**self._own.environment, **self._case.env}
-        return [(path,) for path in launchers.mpiexecs(library, environment)]
-
-    def _prefix(self) -> list[str]:
-        return [*self._launcher, *self._case.launcher[1:]]
 
 
 class _CaseTrial(CollectiveTrial):
@@ -153,10 +145,10 @@ class _CaseTrial(CollectiveTrial):
         case: Case,
         program: MirroredProgram,
         execution: Execution,
-        launch: Launch,
+        placing: Placing,
         spawner: Spawner,
     ) -> None:
-        super().__init__(execution, launch, spawner)
+        super().__init__(execution, placing, spawner)
         self._case, self._program = case, program
 
     def outcome(self) -> Outcome:

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from gpujobs.store import FORMAT_VERSION, refuse_newer
+from gpujobs.store.files import from_object
+
 
 class Kind(StrEnum):
     STARTED = "started"  # every rank has its device
@@ -59,7 +62,7 @@ class Attempt:
     def add_event(self, event: Event) -> None:
         # Closing the file each time is what shows the line to other NFS clients.
         with self.event_log.open("a", encoding="ascii") as log:
-            log.write(json.dumps(vars(event)) + "\n")
+            log.write(json.dumps({"format_version": FORMAT_VERSION, **vars(event)}) + "\n")
 
 
 @dataclass(frozen=True)
@@ -76,10 +79,10 @@ class RunFolder:
         """The stem of the files that a profiler writes about one process."""
         return self.path / f"{profiler.replace('/', '-')}-rank{process}"
 
-    @property
-    def is_empty(self) -> bool:
-        files = (path for path in self.path.rglob("*") if path.is_file() and path != self.seats)
-        return not any(path.stat().st_size for path in files if not path.is_symlink())
+    def has_work_of(self, rank: int) -> bool:
+        """Whether that rank's program, or one of all ranks, has written in its working folder."""
+        paths = (path for owner in (rank, None) for path in self.working(owner).rglob("*"))
+        return any(p.is_file() and not p.is_symlink() and p.stat().st_size for p in paths)
 
     @property
     def stdout(self) -> Path:
@@ -89,9 +92,8 @@ class RunFolder:
     def stderr(self) -> Path:
         return self.path / "stderr.txt"
 
-    @property
-    def seats(self) -> Path:
-        return self.path / "seats.json"
+    def seats(self, machine: str) -> Path:
+        return self.path / f"seats-{machine}.json"
 
 
 class EventReader:
@@ -111,6 +113,8 @@ class EventReader:
         for line in whole_lines:
             self._offset += len(line)
             try:
-                yield Event(**json.loads(line))
-            except (ValueError, TypeError):
+                stored = json.loads(line)
+                refuse_newer(self._path, stored["format_version"])
+                yield from_object(Event, stored)
+            except (ValueError, TypeError, KeyError):
                 continue  # torn by a kill; the shards are the record, and events only narrate

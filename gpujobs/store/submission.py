@@ -8,10 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from gpujobs.store.files import claim_folder, write_json
+from gpujobs.store import FORMAT_VERSION, refuse_newer
+from gpujobs.store.files import claim_folder, from_object, write_json
+from gpujobs.store.order import Order
+from gpujobs.store.plan import Plan
 from gpujobs.store.records import Status
 
 _RECORD = "submission.json"
+_STOP = "stop"
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Request:
     read_only: bool
     redo: tuple[str, ...]  # statuses of earlier results that are to be replaced
     batches: tuple[Batch, ...]
+    format_version: int = FORMAT_VERSION
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
@@ -47,14 +52,9 @@ class Request:
             Batch(batch["name"], tuple(batch["jobs"]), tuple(batch["first_attempts"]))
             for batch in data["batches"]
         )
-        submitter = Submitter(**data["submitter"])
-        return cls(
-            submitter,
-            data["is_queued"],
-            data["cluster"],
-            data["read_only"],
-            tuple(data["redo"]),
-            batches,
+        submitter = from_object(Submitter, data["submitter"])
+        return from_object(
+            cls, data, submitter=submitter, redo=tuple(data["redo"]), batches=batches
         )
 
 
@@ -76,18 +76,38 @@ class Submission:
     @classmethod
     def open(cls, campaign_dir: Path, number: int) -> Self:
         record = _folder(campaign_dir, number) / _RECORD
-        return cls(campaign_dir, number, Request.from_json(json.loads(record.read_bytes())))
+        stored = json.loads(record.read_bytes())
+        refuse_newer(record, stored["format_version"])
+        return cls(campaign_dir, number, Request.from_json(stored))
 
-    def claim(self) -> bool:
-        """Store it, unless another command took its number."""
+    def claim(self, plan: Plan) -> bool:
+        """Store it with each launch's order, unless another command took its number."""
         submitter = self.request.submitter
         draft = self.folder.with_name(f".{submitter.boot_id}.{os.getpid()}")
         draft.mkdir(parents=True, exist_ok=True)
-        write_json(draft / _RECORD, self.request)
         try:
+            for launch, order in self._orders(plan):
+                write_json(draft / launch.address.order.name, order)
+                if self.number > 1:
+                    _resumed(draft, launch.job).touch()
+            write_json(draft / _RECORD, self.request)
             return claim_folder(draft, self.folder)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
+
+    def _orders(self, plan: Plan) -> Iterator[tuple["Launch", Order]]:
+        for_all = {
+            "seed": plan.seed,
+            "is_unpaired": plan.is_unpaired,
+            "max_requeues": plan.launcher.options.get("max_requeues", 0),
+            "is_queued": self.request.is_queued,
+            "read_only": self.request.read_only,
+            "redo": self.request.redo,
+        }
+        for launch in self.launches():
+            job = plan.jobs[launch.job]
+            cells = {index: plan.cells[index] for index in sorted({run.cell for run in job.runs})}
+            yield launch, Order(job, cells, launch.first_attempt, **for_all)
 
     @property
     def folder(self) -> Path:
@@ -95,7 +115,7 @@ class Submission:
 
     @property
     def stop_request(self) -> Path:
-        return self.folder / "stop"
+        return self.folder / _STOP
 
     @property
     def epilog(self) -> Path:
@@ -105,7 +125,7 @@ class Submission:
         return self.folder / f"batch{batch}.sh"
 
     def log(self, batch: int, task: int | str) -> Path:
-        return self.folder / f"batch{batch}-task{task}.log"
+        return Address(self.campaign_dir, self.number, batch, task).log
 
     def batch_id(self, batch: int) -> str:
         """The launcher's id for a batch, or nothing if it has not given one."""
@@ -115,9 +135,43 @@ class Submission:
         write_json(self.folder / f"batch{batch}.id", batch_id)
 
     def launches(self, batch: int | None = None) -> Iterator["Launch"]:
-        for index, members in enumerate(self.request.batches):
-            if batch in (None, index):
-                yield from (Launch(self, index, task) for task in range(len(members.jobs)))
+        batches = self.request.batches
+        for index in range(len(batches)) if batch is None else [batch]:
+            yield from (Launch(self, index, task) for task in range(len(batches[index].jobs)))
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where the files of a launch are. A rank is started with no more than this."""
+
+    campaign_dir: Path
+    submission: int
+    batch: int
+    task: int | str
+
+    @property
+    def _folder(self) -> Path:
+        return _folder(self.campaign_dir, self.submission)
+
+    @property
+    def log(self) -> Path:
+        return self._folder / f"batch{self.batch}-task{self.task}.log"
+
+    @property
+    def log_name(self) -> str:
+        return str(self.log.relative_to(self.campaign_dir))
+
+    @property
+    def order(self) -> Path:
+        return self.log.with_suffix(".json")
+
+    @property
+    def stop_request(self) -> Path:
+        return self._folder / _STOP
+
+    def was_resumed_since(self, job: int) -> bool:
+        later = (n for n in submission_numbers(self.campaign_dir) if n > self.submission)
+        return any(_resumed(_folder(self.campaign_dir, n), job).exists() for n in later)
 
 
 @dataclass(frozen=True)
@@ -150,16 +204,20 @@ class Launch:
         return f"{batch_id}_{self.task}" if batch_id and len(self._members.jobs) > 1 else batch_id
 
     @property
+    def address(self) -> Address:
+        return Address(self.submission.campaign_dir, self.submission.number, self.batch, self.task)
+
+    @property
     def log(self) -> Path:
-        return self.submission.log(self.batch, self.task)
+        return self.address.log
 
     @property
     def log_name(self) -> str:
-        return str(self.log.relative_to(self.submission.campaign_dir))
+        return self.address.log_name
 
     def end(self) -> End | None:
         stored = _read(self.log.with_suffix(".end"))
-        return End(**stored) if stored else None
+        return from_object(End, stored) if stored else None
 
     def record_end(self, end: End) -> None:
         write_json(self.log.with_suffix(".end"), end)
@@ -167,6 +225,10 @@ class Launch:
 
 def _folder(campaign_dir: Path, number: int) -> Path:
     return campaign_dir / "submissions" / str(number)
+
+
+def _resumed(folder: Path, job: int) -> Path:
+    return folder / f"job{job}.resumed"
 
 
 def submission_numbers(campaign_dir: Path) -> list[int]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import mpi4py
 
-from gpujobs.store.submission import Launch, Submission
+from gpujobs.store.submission import Address
 
 if __name__ == "__main__":
     atexit.register(gc.freeze)  # spares a search of every module for garbage
@@ -15,5 +15,4 @@ if __name__ == "__main__":
 
     from gpujobs.worker.job import serve
 
-    number, batch, task = map(int, sys.argv[2:])
-    sys.exit(serve(Launch(Submission.open(Path(sys.argv[1]), number), batch, task)))
+    sys.exit(serve(Address(Path(sys.argv[1]).absolute(), *map(int, sys.argv[2:]))))

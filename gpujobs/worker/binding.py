@@ -1,7 +1,6 @@
 """Give each rank a device of its own, and make sure that no two have the same."""
 
 import os
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -12,29 +11,20 @@ from gpujobs.devices.selection import Survey, choose_cpus, choose_gpus, survey
 from gpujobs.errors import InputError
 from gpujobs.machine import boot_id, host_name
 from gpujobs.store.plan import Job
-from gpujobs.store.records import Cautions, Flag, Status
+from gpujobs.store.records import Cautions, Flag
+from gpujobs.worker.census import Claim, Place, View, companies, places
 from gpujobs.worker.world import World
 
 
 @dataclass(frozen=True)
 class Binding:
     device: Device
-    local_rank: int
+    place: Place
     cautions: Cautions
-    devices: frozenset[str]  # of the whole job
+    devices: frozenset[str]  # of the whole job; only rank 0 knows them
     announcement: str  # what the whole job runs on
     node_environment: Mapping[str, str]  # shows all the job's devices on this node, by local rank
-    node_cores: tuple[int, ...]  # that this node's ranks could use before any was pinned
     host_counters: HostCounters  # only a node's first rank has any, so that they count once
-
-
-@dataclass(frozen=True)
-class _View:
-    """What one rank can use. A site may show each rank the whole node, or only its own share."""
-
-    host: str
-    gpus: list[str | None]
-    cores: set[int]
 
 
 def bind(world: World, job: Job, is_unpaired: bool) -> Binding:
@@ -45,45 +35,16 @@ def bind(world: World, job: Job, is_unpaired: bool) -> Binding:
             "and the MPI library probably do not match: check launcher.mpi (`srun --mpi=list` "
             "shows the choices) or launcher.mpiexec"
         )
-    problem = ""
-    try:
+    with world.checking():
         found = survey(job.placement.backend)
-    except InputError as error:
-        problem = str(error)
-    _raise_if_any(world, problem)
+    place = world.deal(View(host_name(), found.uuids, set(found.cores)), places)
+    with world.checking():
+        device = _pick(job, found, place)
+    company = world.deal(_claim(device), companies)
 
-    views = world.gather(_View(host_name(), found.uuids, set(found.cores)))
-    neighbours = [rank for rank, view in enumerate(views) if view.host == host_name()]
-    local_rank = neighbours.index(world.rank)
-    node = [views[rank] for rank in neighbours]
-    try:
-        device = _pick(job, found, node, local_rank)
-    except InputError as error:
-        problem = str(error)
-    _raise_if_any(world, problem)
-
-    # Machines are told apart by boot, since several Slurm nodes can be one machine.
-    cores = device.cores if isinstance(device, CpuDevice) else ()
-    my_cores = {(boot_id(), physical_core(core)) for core in cores}
-    mine = (device.uuid, device.vendor, device.visible_as, my_cores, found.no_gpu_because)
-    uuids, vendors, entries, all_cores, fallbacks = zip(*world.gather(mine), strict=True)
-    if any(vendors) and not all(vendors):
-        bare = views[vendors.index("")].host
-        raise InputError(f"{bare} has no GPU, unlike the job's other nodes. Exclude that node")
-    for view, vendor in zip(views, vendors, strict=True):
-        if vendor != vendors[0]:
-            raise InputError(
-                f"{view.host} has {vendor} GPUs, and {views[0].host} has {vendors[0]} ones. "
-                "Choose nodes of one kind"
-            )
-    if len(set(uuids)) < len(uuids):
-        raise InputError(
-            f"two ranks were given the same device, {Counter(uuids).most_common(1)[0][0]}"
-        )
-
-    device.join(uuids)
+    device.join(company.machine_uuids)
     cautions = _sensor_cautions(device)
-    if sum(bool(my_cores & theirs) for theirs in all_cores) > 1:
+    if company.shares_cores:
         cautions[Flag.SHARED_CORES] = (
             "there are more CPU devices than cores, so devices share cores and slow each other"
         )
@@ -96,20 +57,25 @@ def bind(world: World, job: Job, is_unpaired: bool) -> Binding:
             "the site fixes the limit for each job, so limits are compared unpaired, over jobs"
         )
     announcement = f"{world.size} x {device.name}"
-    if fallbacks[0]:
-        announcement += f". These are CPU devices, because {fallbacks[0]}"
+    if found.no_gpu_because:
+        announcement += f". These are CPU devices, because {found.no_gpu_because}"
+    is_first = place.local_rank == 0
     return Binding(
         device,
-        local_rank,
+        place,
         cautions,
-        frozenset(uuids),
+        company.job_uuids,
         announcement,
-        node_environment=device.showing([entries[rank] for rank in neighbours]),
-        node_cores=_cores_of(node),
+        node_environment=device.showing(company.node_entries),
         host_counters=(
-            HostCounters() if local_rank else readable_counters(with_cpu=not device.includes_cpu)
+            readable_counters(with_cpu=not device.includes_cpu) if is_first else HostCounters()
         ),
     )
+
+
+def _claim(device: Device) -> Claim:
+    cores = set(map(physical_core, device.cores)) if isinstance(device, CpuDevice) else set()
+    return Claim(host_name(), boot_id(), device.uuid, device.vendor, device.visible_as, cores)
 
 
 def _sensor_cautions(device: Device) -> Cautions:
@@ -124,34 +90,22 @@ def _sensor_cautions(device: Device) -> Cautions:
     return cautions
 
 
-def _cores_of(node: list[_View]) -> tuple[int, ...]:
-    return tuple(sorted(set().union(*(view.cores for view in node))))
-
-
-def _pick(job: Job, mine: Survey, node: list[_View], local_rank: int) -> Device:
-    if len(node) != job.devices_per_node:
+def _pick(job: Job, mine: Survey, place: Place) -> Device:
+    if place.local_size != job.devices_per_node:
         raise InputError(
-            f"{host_name()} has {len(node)} rank(s), but the job needs {job.devices_per_node} on "
-            "each node. Remove any srun or sbatch option that changes the task layout"
+            f"{host_name()} has {place.local_size} rank(s), but the job needs "
+            f"{job.devices_per_node} on each node. Remove any srun or sbatch option that changes "
+            "the task layout"
         )
-    choice = len(node) if job.placement.devices == "all" else job.placement.devices
+    choice = place.local_size if job.placement.devices == "all" else job.placement.devices
     if not mine.gpus:
-        return choose_cpus(choice, _cores_of(node), job.placement.backend)[local_rank]
+        return choose_cpus(choice, place.cores, job.placement.backend)[place.local_rank]
 
-    visible = list(node[0].gpus)
-    for view in node[1:]:
-        visible += [uuid for uuid in view.gpus if uuid not in visible]
-    uuid = choose_gpus(choice, visible)[local_rank]
+    uuid = choose_gpus(choice, place.gpus)[place.local_rank]
     for gpu in mine.gpus:
         if gpu and gpu.uuid == uuid:
             return gpu
     raise InputError(
-        f"rank {local_rank} of {host_name()} should use {uuid}, but cannot see it. Remove any srun "
-        "option that binds GPUs to tasks, or give devices as a count"
+        f"rank {place.local_rank} of {host_name()} should use {uuid}, but cannot see it. Remove "
+        "any srun option that binds GPUs to tasks, or give devices as a count"
     )
-
-
-def _raise_if_any(world: World, problem: str) -> None:
-    status, reason = world.agree(Status.FAILED if problem else Status.OK, problem)
-    if status != Status.OK:
-        raise InputError(reason)

@@ -13,16 +13,18 @@ from gpujobs.store.plan import Cell
 from gpujobs.worker.binding import Binding
 
 
-def rank_context(binding: Binding, cells: Sequence[Cell], world_size: int) -> Facts:
+def rank_context(binding: Binding, cells: Sequence[Cell], rank: int, world_size: int) -> Facts:
     device = binding.device
     environment = {**os.environ, **device.bind()}
     probes = {}
-    if binding.local_rank == 0:
+    if binding.place.local_rank == 0:
         sources = checks.texts("sources", cells[0].config.get("sources"))
         probes = node_probes(environment, _programs(cells, environment), sources)
     facts = capture(probes, lambda: [device] if device.vendor else [])
     for gpu in facts.get("gpus", ()):  # where scripts that read a shard's attribute look for it
         facts["driver_version"] = gpu.get("driver_version")
+    if rank:  # a list of scattered nodes is as long as the job is large
+        facts.get("slurm", {}).pop("job_nodelist", None)
     mark = {"simulated": True} if cells[0].simulation else {}
     return facts | {"world_size": world_size} | mark
 

@@ -13,6 +13,7 @@ from gpujobs.machine import host_name
 from gpujobs.store.records import Status
 from gpujobs.team import Seat
 from gpujobs.worker.binding import Binding
+from gpujobs.worker.census import seat_lists
 from gpujobs.worker.world import World
 
 T = TypeVar("T")
@@ -52,13 +53,15 @@ class Crew:
         idle: Callable[[], None],
     ) -> None:
         self._world, self._report, self._idle = world, report, idle
-        self.rank, self.size, self.local_rank = world.rank, world.size, binding.local_rank
-        self.node_cores = binding.node_cores
-        cores = binding.device.cores if isinstance(binding.device, CpuDevice) else ()
-        self.seats: Sequence[Seat] = world.gather(
-            Seat(socket.gethostname(), host_name(), variables, binding.node_environment, cores)
+        self.rank, self.size = world.rank, world.size
+        place, device = binding.place, binding.device
+        self.local_rank, self.local_size = place.local_rank, place.local_size
+        self.nodes, self.node_cores = world.size // place.local_size, place.cores
+        cores = device.cores if isinstance(device, CpuDevice) else ()
+        self.seat = Seat(
+            self.rank, socket.gethostname(), host_name(), variables, binding.node_environment, cores
         )
-        self.local_size = sum(seat.node == host_name() for seat in self.seats)
+        self.machine_seats: Sequence[Seat] = world.deal(self.seat, seat_lists)
 
     @contextmanager
     def phase(self, is_outermost: bool = False) -> Iterator[None]:

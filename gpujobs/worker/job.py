@@ -15,10 +15,11 @@ from gpujobs.errors import InputError
 from gpujobs.launchers import scheduler
 from gpujobs.machine import host_name
 from gpujobs.store.attempt import Attempt, Event, Kind
-from gpujobs.store.campaign import CampaignFolder
+from gpujobs.store.order import Order
+from gpujobs.store.plan import Run, steps_of
 from gpujobs.store.records import ShardHeader, Status
 from gpujobs.store.shard import ShardWriter
-from gpujobs.store.submission import Launch
+from gpujobs.store.submission import Address
 from gpujobs.store.verdicts import runs_to_do, stored_verdicts
 from gpujobs.worker.binding import Binding, bind
 from gpujobs.worker.context import rank_context
@@ -29,18 +30,18 @@ from gpujobs.worker.world import Stopped, World
 _OUT_OF_REQUEUES = "the job has been requeued as often as launcher.max_requeues allows"
 
 
-def serve(launch: Launch) -> int:
+def serve(address: Address) -> int:
     """Do this rank's part of a job, and return its exit status."""
-    world = World(launch.submission.stop_request)
+    world = World(address.stop_request)
     world.catch_signals()  # after MPI has started, since its libraries install handlers too
-    folder = CampaignFolder.open(launch.submission.campaign_dir)
-    if folder.launches()[launch.job][-1] != launch:
+    order = Order.read(address.order)
+    if address.was_resumed_since(order.job.index):
         print("This job has been submitted again since, so this copy does nothing.")
         os._exit(1)
     # Slurm starts the same script again when it requeues a job.
     requeues = int(os.environ.get("SLURM_RESTART_COUNT") or 0)
-    requeues_left = folder.plan.launcher.options.get("max_requeues", 0) - requeues
-    attempt = Attempt(folder.path, launch.job, launch.first_attempt + requeues)
+    requeues_left = order.max_requeues - requeues
+    attempt = Attempt(address.campaign_dir, order.job.index, order.first_attempt + requeues)
 
     ending = Event(Kind.ENDED, status=Status.OK)
     all_went_well = False
@@ -48,15 +49,15 @@ def serve(launch: Launch) -> int:
         attempt.folder.mkdir(parents=True, exist_ok=True)
         if requeues_left < 0:
             raise Stopped(_OUT_OF_REQUEUES)
-        all_went_well = _run_job(world, folder, launch, attempt)
+        all_went_well = _run_job(world, order, attempt)
     except InputError as error:
         ending = Event(Kind.ENDED, str(error).rstrip("."), status=Status.FAILED)
     except Stopped as stop:
-        ending = _after_a_stop(stop, launch, requeues_left)
+        ending = _after_a_stop(stop, address, order, requeues_left)
     except Exception as error:
         print(hidden(traceback.format_exc()), file=sys.stderr)
         reason = (
-            f"rank {world.rank} on {host_name()} could not go on: {error}. See {launch.log_name}"
+            f"rank {world.rank} on {host_name()} could not go on: {error}. See {address.log_name}"
         )
         world.stop_all(reason)
         ending = Event(Kind.ENDED, reason, status=Status.INTERRUPTED)
@@ -70,10 +71,10 @@ def serve(launch: Launch) -> int:
     return 0 if all_went_well else 1
 
 
-def _after_a_stop(stop: Stopped, launch: Launch, requeues_left: int) -> Event:
-    if launch.submission.stop_request.exists():
+def _after_a_stop(stop: Stopped, address: Address, order: Order, requeues_left: int) -> Event:
+    if address.stop_request.exists():
         return Event(Kind.ENDED, "the campaign was stopped", status=Status.INTERRUPTED)
-    if not (stop.is_time_warning and launch.submission.request.is_queued):
+    if not (stop.is_time_warning and order.is_queued):
         return Event(Kind.ENDED, str(stop), status=Status.INTERRUPTED)
     if requeues_left > 0:
         return Event(Kind.ENDED, "requeued at its time limit", status=Status.PENDING)
@@ -87,18 +88,13 @@ def _requeue(attempt: Attempt) -> None:
         attempt.add_event(Event(Kind.WARNING, f"the job could not be requeued: {error}"))
 
 
-def _run_job(world: World, folder: CampaignFolder, launch: Launch, attempt: Attempt) -> bool:
-    plan, request = folder.plan, launch.submission.request
-    if request.read_only:
+def _run_job(world: World, order: Order, attempt: Attempt) -> bool:
+    if order.read_only:
         os.environ[READ_ONLY_VARIABLE] = "1"  # a site may keep variables from reaching a job
-    job = plan.jobs[attempt.job]
-    binding = bind(world, job, plan.is_unpaired)
-    runs, backends = [], set()
-    if world.rank == 0:
-        earlier = stored_verdicts(folder.attempts(), job)
-        runs = runs_to_do(job, earlier.by_run, request.redo, launch.first_attempt, binding.devices)
-        backends = earlier.backends
-    runs, backends = world.share((runs, backends))
+    binding = bind(world, order.job, order.is_unpaired)
+    runs, backends = world.share(
+        _what_is_left(order, attempt, binding) if world.rank == 0 else ([], set())
+    )
     kind = binding.device.backend if binding.device.vendor else "cpu"  # OpenCL runs on both
     if others := backends - {kind}:
         raise InputError(
@@ -107,17 +103,16 @@ def _run_job(world: World, folder: CampaignFolder, launch: Launch, attempt: Atte
         )
 
     _tell(world, attempt, Event(Kind.STARTED, binding.announcement))
-    cells = [plan.cells[index] for index in sorted({run.cell for run in job.runs})]
-    context = rank_context(binding, cells, world.size)
+    context = rank_context(binding, list(order.cells.values()), world.rank, world.size)
     all_went_well = True
     with (
         closing(_new_shard(world, attempt, binding, context)) as shard,
-        closing(_new_rank(world, binding, attempt, shard, plan.seed)) as rank,
+        closing(_new_rank(world, binding, attempt, shard, order.seed)) as rank,
     ):
-        for step in plan.steps(runs):
+        for step in steps_of(runs, order.cells):
             run_id, began_s = step.run.run_id, time.monotonic()
             _tell(world, attempt, Event(Kind.BEGAN, "", run_id, step.is_warmup))
-            result = rank.take(step, plan.cells[step.run.cell])
+            result = rank.take(step, order.cells[step.run.cell])
             took_s = time.monotonic() - began_s
             finished = Event(
                 Kind.FINISHED, result.reason, run_id, step.is_warmup, result.status, took_s
@@ -126,6 +121,15 @@ def _run_job(world: World, folder: CampaignFolder, launch: Launch, attempt: Atte
             all_went_well &= step.is_warmup or result.status != Status.FAILED
     world.barrier()  # so that "ended well" means that every shard is complete
     return all_went_well
+
+
+def _what_is_left(order: Order, attempt: Attempt, binding: Binding) -> tuple[list[Run], set[str]]:
+    """The runs to do, and the back ends of those that are done."""
+    # By number, since a listing would show the attempts of all the campaign's jobs.
+    attempts = (replace(attempt, number=number) for number in range(1, attempt.number))
+    earlier = stored_verdicts(attempts, order.job)
+    runs = runs_to_do(order.job, earlier.by_run, order.redo, order.first_attempt, binding.devices)
+    return runs, earlier.backends
 
 
 def _new_shard(

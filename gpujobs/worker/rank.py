@@ -51,7 +51,7 @@ class Rank:
         self._trial_serves: Cell | None = None
         variables = self._device.bind() | {
             RANK_VARIABLE: str(world.rank),
-            "GPUJOBS_LOCAL_RANK": str(binding.local_rank),
+            "GPUJOBS_LOCAL_RANK": str(binding.place.local_rank),
             "GPUJOBS_DEVICE": self._device.uuid,
             OWNER_VARIABLE: secrets.token_hex(8),
         }
@@ -157,7 +157,8 @@ class Rank:
     def _profile(
         self, cell: Cell, folder: RunFolder, profiler: Profiler, outcome: Outcome
     ) -> list[ProfileEntry]:
-        if profiler.prints and outcome.output and not any(outcome.output()) and folder.is_empty:
+        is_silent = profiler.prints and outcome.output and not any(outcome.output())
+        if is_silent and not folder.has_work_of(self._world.rank):
             raise RunFailed(f"{cell.profiler.name} exited with status 0, but wrote nothing at all")
         first, name = self._world.rank * outcome.processes, cell.profiler.name
         return [

@@ -8,16 +8,19 @@ import os
 import pickle
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 from mpi4py import MPI
 
+from gpujobs.errors import InputError
 from gpujobs.store.records import Status
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 STOP_SIGNALS = (
     signal.SIGINT,
@@ -83,10 +86,29 @@ class World:
     def barrier(self) -> None:
         self._complete(self._runs.Ibarrier())
 
-    def gather(self, value: T) -> list[T]:
-        """Every rank's value. It blocks briefly, so use it only while no device is altered."""
+    def deal(self, value: T, dealer: Callable[[list[T]], list[U]]) -> U:
+        """Rank 0 gets every rank's value, and answers each. So only its share grows with the job.
+
+        It blocks briefly, so use it only while no device is altered.
+        """
         self.barrier()
-        return self._runs.allgather(value)
+        values, answers = self._runs.gather(value), None
+        with self.checking():
+            answers = dealer(values) if values else None
+        answer: U = self._runs.scatter(answers)
+        return answer
+
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        """End with a barrier, at which one rank's InputError is raised on all."""
+        status, reason = Status.OK, ""
+        try:
+            yield
+        except InputError as error:
+            status, reason = Status.FAILED, str(error)
+        status, reason = self.agree(status, reason)
+        if status != Status.OK:
+            raise InputError(reason)
 
     def share(self, value: T) -> T:
         """Rank 0's value."""

@@ -9,8 +9,10 @@ from typing import Any
 from gpujobs import checks
 from gpujobs.benchmarks.base import Estimate, Outcome
 from gpujobs.benchmarks.builtin import require_cupy, window_s
-from gpujobs.benchmarks.mpi.launch import Launch, Layout, checked_launcher
+from gpujobs.benchmarks.mpi.launch import Launch
+from gpujobs.benchmarks.mpi.launchers import checked_launcher
 from gpujobs.benchmarks.mpi.library import loaded_library
+from gpujobs.benchmarks.mpi.seating import Layout, Seating
 from gpujobs.benchmarks.readings import wall_time
 from gpujobs.benchmarks.remote import Remote
 from gpujobs.errors import RunSkipped
@@ -66,7 +68,8 @@ class AllreduceTrial:
     def __init__(self, benchmark: Allreduce, cell: Cell, spawner: Spawner) -> None:
         self._benchmark, self._cell, self._spawner = benchmark, cell, spawner
         self._team = spawner.team
-        self._launch = Launch(benchmark.layout, spawner, {})
+        self._seating = Seating(benchmark.layout, spawner, {})
+        self._launch = Launch(self._seating, spawner)
         self._remote: Remote | None = None  # only rank 0 has one
         self._is_loaded = False
 
@@ -95,7 +98,7 @@ class AllreduceTrial:
         if self._remote:
             self._remote.close()
         end_strays(self._spawner.environment)
-        self._launch.close()
+        self._seating.close()
 
     def _load(self) -> None:
         backend, ranks = self._spawner.backend, self._team.size
@@ -105,8 +108,10 @@ class AllreduceTrial:
             )
         if ranks == 1:
             raise RunSkipped("allreduce needs two or more devices. Raise devices or nodes.")
+        self._seating.open()
         self._team.barrier()  # a rank that is still closing the last trial would end ours too
         self._team.led(self._start)
+        self._seating.close()  # its first rank connects only when all have taken their seats
         words = self._benchmark.n or FIRST_WORDS[backend] * 4 ** (self._cell.size - 1)
         self._ask("load", backend=backend, words=words, ranks=ranks)
         self._is_loaded = True
@@ -117,7 +122,6 @@ class AllreduceTrial:
         self._launch.choose(loaded_library(os.getpid()))  # the program uses our own MPI
         self._remote = Remote(self._launch.spawner, self._benchmark.timeout_s)
         self._remote.start(f"{__package__}.program", self._on_every_device)
-        self._launch.close()  # its first rank connects only when all have taken their seats
 
     def _on_every_device(self, spawner: Spawner, command: Sequence[str]) -> Child:
         with self._launch.on_all_cores():

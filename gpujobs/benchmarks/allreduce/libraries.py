@@ -1,6 +1,7 @@
 """The libraries that do an allreduce, each with the memory that it works on."""
 
 import os
+from collections import Counter
 from typing import Protocol
 
 import numpy as np
@@ -36,8 +37,10 @@ class Mpi:
     arrays = 3
 
     def free_bytes(self) -> int:
-        machines = _WORLD.allgather(machine := os.uname().nodename)
-        return host.free_bytes() // machines.count(machine)
+        machines = _WORLD.gather(os.uname().nodename) or []
+        ranks_on = Counter(machines)
+        ranks_here: int = _WORLD.scatter([ranks_on[machine] for machine in machines] or None)
+        return host.free_bytes() // ranks_here
 
     def join(self) -> None:
         pass

@@ -32,8 +32,9 @@ def _together() -> Iterator[None]:
         yield
     except (RunFailed, RunSkipped) as error:
         trouble = error
-    if troubles := list(filter(None, _WORLD.allgather(trouble))):
-        raise troubles[0]
+    first = _WORLD.allreduce(_WORLD.rank if trouble else _WORLD.size, MPI.MIN)
+    if first < _WORLD.size:
+        raise _WORLD.bcast(trouble, first)
 
 
 class Sums:
@@ -67,7 +68,8 @@ class Sums:
         a, b = (random_values(self._rng, WORD, length) for _ in range(2))
         ranks = _WORLD.size
         own = Pattern(a + np.uint32(_WORLD.rank) * b)
-        self._expected = Pattern(np.uint32(ranks) * a + np.uint32(sum(range(ranks)) % 2**32) * b)
+        sum_of_ranks = ranks * (ranks - 1) // 2
+        self._expected = Pattern(np.uint32(ranks) * a + np.uint32(sum_of_ranks % 2**32) * b)
         for chunk in self._chunks:
             self._library.put(self._input[chunk], own(chunk))
         _WORLD.Barrier()

@@ -6,11 +6,14 @@ import shutil
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from gpujobs import checks
 from gpujobs.benchmarks.mpi.library import is_open_mpi
 
 Launcher = tuple[str, ...]
 
+_COUNT_OPTION = re.compile(r"-n\d*|--?np|--n|--ntasks(=.*)?")
 # These describe our own step, and a second srun would take them as its options.
 _OF_OUR_STEP = re.compile(
     r"SLURM_(STEP|CPU_BIND|MEM_BIND|PROCID|LOCALID|NODEID|GTIDS|NTASKS|NPROCS|DISTRIBUTION|TASK_"
@@ -23,6 +26,14 @@ _OPEN_MPI_DEFAULTS = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
+
+
+def checked_launcher(key: str, value: Any) -> Launcher:
+    launcher = checks.arguments(key, value)
+    if any(map(_COUNT_OPTION.fullmatch, launcher)):
+        advice = "Leave out the number of ranks: it is nodes x devices x ranks_per_device."
+        raise checks.invalid(key, value, advice)
+    return launcher
 
 
 def is_srun(launcher: Sequence[str]) -> bool:

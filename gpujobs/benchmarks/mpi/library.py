@@ -1,5 +1,6 @@
 """Find out which MPI library a program uses."""
 
+import functools
 import re
 import subprocess
 import time
@@ -31,12 +32,20 @@ def is_open_mpi(library: str) -> bool:
 
 def linked_library(executables: Iterable[str], environment: Mapping[str, str]) -> str | None:
     """Any argument may be the program, since the first can be a wrapper such as numactl."""
+    variables = frozenset(environment.items())
     for executable in islice(executables, _MAX_EXECUTABLES):
         with suppress(OSError, subprocess.TimeoutExpired):
-            _, listing = run_briefly(["ldd", executable], _LDD_PATIENCE_S, environment)
-            if found := re.search(rf"{_NAME} => (/.*?) \(0x", listing):
-                return found[1]
+            if library := _linked(executable, Path(executable).stat().st_mtime_ns, variables):
+                return library
     return None
+
+
+@functools.lru_cache(maxsize=256)
+def _linked(executable: str, _built_ns: int, variables: frozenset[tuple[str, str]]) -> str | None:
+    """ldd searches the shared file system, so it is asked once for each build, not for each run."""
+    _, listing = run_briefly(["ldd", executable], _LDD_PATIENCE_S, dict(variables))
+    found = re.search(rf"{_NAME} => (/.*?) \(0x", listing)
+    return found[1] if found else None
 
 
 def loaded_library(pid: int) -> str | None:

@@ -19,22 +19,29 @@ _LOCAL_RANKS = (
 )
 
 
-def main(seats_file: str, per_device: int, sees_node: bool, mark: str, command: list[str]) -> str:
-    """Returns only if it fails, with the reason."""
-    with open(seats_file, "rb") as file:  # noqa: PTH123  (pathlib is slow to import)
-        seats = json.load(file)
+def main(
+    seats_files: str, mark: str, ranks: int, per_device: int, sees_node: bool, command: list[str]
+) -> str:
+    """`mark` stands for the machine in `seats_files`, and for the rank in `command`.
+
+    Returns only if it fails, with the reason.
+    """
     host = os.uname().nodename
-    here = [rank for rank, seat in enumerate(seats) if seat["machine"] == host]
-    if len({seats[rank]["node"] for rank in here}) > 1:
-        here = [rank for rank in here if seats[rank]["node"] == os.environ.get("SLURMD_NODENAME")]
+    try:
+        with open(seats_files.replace(mark, host), "rb") as file:  # noqa: PTH123  (pathlib is slow)
+            here = json.load(file)
+    except FileNotFoundError:
+        return f"the launcher put a rank on {host}, where the job has no device"
+    if len({seat["node"] for seat in here}) > 1:
+        here = [seat for seat in here if seat["node"] == os.environ.get("SLURMD_NODENAME")]
     told = next((os.environ[name] for name in _LOCAL_RANKS if name in os.environ), None)
-    if told is None and len(seats) * per_device > 1:
+    if told is None and ranks > 1:
         return f"the launcher set none of {', '.join(_LOCAL_RANKS)}"
     place, turn = divmod(int(told or 0), per_device)
     if place >= len(here):
         return f"the launcher put over {len(here) * per_device} rank(s) on {host}"
 
-    seat = seats[here[place]]
+    seat = here[place]
     variables = seat["variables"] | (seat["node_variables"] if sees_node else {})
     if cores := seat["cores"]:
         each = len(cores) // per_device
@@ -46,7 +53,7 @@ def main(seats_file: str, per_device: int, sees_node: bool, mark: str, command: 
 
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that
         signal.signal(number, signal.SIG_DFL)
-    command = [word.replace(mark, str(here[place] * per_device + turn)) for word in command]
+    command = [word.replace(mark, str(seat["rank"] * per_device + turn)) for word in command]
     try:
         os.execvp(command[0], command)
     except OSError as error:

@@ -1,0 +1,70 @@
+"""Put a program's ranks on the job's devices. take_seat.py is the other side."""
+
+import json
+import os
+import secrets
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+from gpujobs.benchmarks.mpi import launchers
+from gpujobs.benchmarks.mpi.launch import Placing, launch_environment, script
+from gpujobs.benchmarks.mpi.launchers import Launcher
+from gpujobs.errors import RunFailed
+from gpujobs.process import Spawner, add_to_log
+
+
+@dataclass(frozen=True)
+class Layout:
+    launcher: Launcher = ()  # none: find one
+    ranks_per_device: int = 1
+    sees_node: bool = False  # whether each rank sees all of its node's devices, or only its own
+
+
+class Seating(Placing):
+    setting = "benchmark.mpiexec"
+
+    def __init__(self, layout: Layout, spawner: Spawner, variables: Mapping[str, str]) -> None:
+        self._layout, self._own, self._variables = layout, spawner, variables
+        self._team = team = spawner.team
+        self._seats_file = spawner.run_folder.seats(team.seat.machine)
+        self.named = layout.launcher
+        self.ranks_per_device = layout.ranks_per_device
+        self.ranks = team.size * layout.ranks_per_device
+
+    def open(self) -> None:
+        """Each machine gets a file of its own, since all of a program's ranks read theirs."""
+        if launchers.is_srun(self.named) and "SLURM_JOB_ID" not in self._own.environment:
+            raise RunFailed(f"{self.setting} is srun, which needs launcher=slurm")
+        if seats := self._team.machine_seats:
+            self._seats_file.parent.mkdir(exist_ok=True)
+            self._seats_file.write_text(json.dumps(list(map(asdict, seats))))
+
+    def close(self) -> None:
+        if self._team.machine_seats:
+            self._seats_file.unlink(missing_ok=True)
+
+    def candidates(self, library: str | None) -> list[Launcher]:
+        environment = {**self._own.environment, **self._variables}
+        return launchers.candidates(library, environment, self._team.nodes)
+
+    def environment(self, launcher: Launcher) -> dict[str, str]:
+        return launch_environment(launcher, self._own, self._variables)
+
+    def prefix(self, launcher: Launcher) -> list[str]:
+        assert self.ranks
+        name, *users_options = launcher
+        per_task = int(self._own.environment.get("SLURM_CPUS_PER_TASK", 0))
+        cores_each = per_task // self.ranks_per_device
+        ours = launchers.placing_options(launcher, self.ranks, self._team.nodes, cores_each)
+        name = os.path.abspath(name) if "/" in name else name  # noqa: PTH100
+        return [name, *users_options, *ours]
+
+    def command(self, launcher: Launcher, program: Sequence[str]) -> list[str]:
+        mark = f"RANK{secrets.token_hex(8)}"
+        files, wrapped = self._own.run_folder.seats(mark), self._own.wrap(program, mark)
+        layout = (self.ranks, self.ranks_per_device, self._layout.sees_node)
+        # As one argument, because mpiexec would take a lone colon for the start of another program.
+        request = [str(files), mark, *layout, wrapped]
+        add_to_log(self._own.log, f"launching with {shlex.join(self.prefix(launcher))}")
+        return [*self.prefix(launcher), *script("take_seat.py"), json.dumps(request)]
