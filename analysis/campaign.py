@@ -8,19 +8,21 @@ from typing import Any, Protocol
 
 import pandas as pd
 
+from gpujobs.analysis.cached import cached
 from gpujobs.analysis.context import campaign_context, node_records
 from gpujobs.analysis.imported import Imported
 from gpujobs.analysis.measured import Measured
 from gpujobs.analysis.overhead import with_overheads
 from gpujobs.analysis.summary import summary_table
 from gpujobs.analysis.totals import total_table
+from gpujobs.store.cache import Cache
 from gpujobs.store.campaign import CampaignFolder
 from gpujobs.store.plan import Label
 from gpujobs.store.records import NOTE_SEPARATOR, SENSORS, WALL_TIME, Flag, Scope, Status
 from gpujobs.store.run_states import JobState
+from gpujobs.store.verdicts import Verdicts
 
 _SHARD = ["run_id", "attempt", "rank"]
-_WHOSE = ["host", "device"]
 _SPLIT = "the runs of a block were on different devices, so its limits are not paired"
 _DEVICE_COLUMNS = [
     *("run_id", "host", "device", "device_name", "metric", "unit", "value", "seconds"),
@@ -39,6 +41,11 @@ def load(path: str | os.PathLike[str]) -> "Campaign":
 def unlabelled(campaign: "Campaign") -> tuple[CampaignFolder, "_Origin", pd.DataFrame]:
     """For the answers: its folder, its origin, and every metric of every rank of its ok runs."""
     return campaign._folder, campaign._origin, campaign._devices
+
+
+def verdicts_of(campaign: "Campaign") -> Verdicts:
+    """So that a command which shows its tables and its standing reads the shards once."""
+    return campaign._origin.verdicts if isinstance(campaign._origin, Measured) else Verdicts()
 
 
 def label_table(rows: Sequence[Mapping[str, Label]]) -> pd.DataFrame:
@@ -76,9 +83,12 @@ class Campaign:
     """Made by `load`. Results are read once, so load it again to see runs that ended since."""
 
     def __init__(self, folder: CampaignFolder, news: Mapping[int, JobState] | None = None) -> None:
-        self._folder = folder
-        is_imported = folder.plan.is_imported
-        self._origin: _Origin = Imported(folder) if is_imported else Measured(folder, news or {})
+        self._folder, self._cache = folder, Cache(folder)
+        self._origin: _Origin = (
+            Imported(folder)
+            if folder.plan.is_imported
+            else Measured(folder, news or {}, self._cache)
+        )
 
     def runs(self) -> pd.DataFrame:
         """One row for each planned run."""
@@ -94,8 +104,7 @@ class Campaign:
 
     def summary(self) -> pd.DataFrame:
         """For each cell and metric, over its repeats: each device, then sum, mean and slowest."""
-        table = summary_table(self._with_run(self._devices), self._with_run(self._totals))
-        return with_overheads(self._labelled(table))
+        return with_overheads(self._labelled(cached(self._cache, "summary", self._summary)))
 
     def telemetry(self) -> pd.DataFrame:
         """One row for each sample of a finished run."""
@@ -112,12 +121,14 @@ class Campaign:
         """The machines and software that the figures came from, as docs/context.md describes."""
         return campaign_context(node_records(self._folder))
 
+    def _summary(self) -> pd.DataFrame:
+        return summary_table(self._with_run(self._devices), self._with_run(self._totals))
+
     @cached_property
     def _devices(self) -> pd.DataFrame:
-        results, metrics = self._origin.results, self._origin.table("metrics")
-        own_columns = metrics.columns.difference(results.columns)
+        results = self._origin.results
         ok = results[results["status"] == Status.OK]
-        devices = ok.merge(metrics[[*_SHARD, *own_columns]], on=_SHARD)
+        devices = ok.merge(self._origin.table("metrics"), on=_SHARD)
         per_watt = devices["value"] / devices["mean_power_w"]
         devices["value_per_watt"] = per_watt.where(devices["summable"])
         is_split = self._is_in_a_split_block(devices)
@@ -125,8 +136,8 @@ class Campaign:
             ("flags", ",", Flag.UNPAIRED),
             ("note", NOTE_SEPARATOR, _SPLIT),
         ):
-            extended = (devices[column] + separator + text).str.removeprefix(separator)
-            devices[column] = extended.where(is_split, devices[column])
+            extended = devices.loc[is_split, column] + separator + text
+            devices.loc[is_split, column] = extended.str.removeprefix(separator)
         return devices
 
     @property
@@ -146,8 +157,8 @@ class Campaign:
         return total_table(self._devices, self._origin.ranks)
 
     def _of_finished_runs(self, table: str) -> pd.DataFrame:
-        rows = self._origin.table(table).drop(columns=_WHOSE, errors="ignore")
-        return self._origin.results[[*_SHARD, *_WHOSE]].merge(rows, on=_SHARD)
+        whose = self._origin.results[[*_SHARD, "host", "device"]]
+        return whose.merge(self._origin.table(table), on=_SHARD)
 
     def _with_run(self, rows: pd.DataFrame) -> pd.DataFrame:
         about = self._origin.runs[["run_id", "repeat", "block", "attempt", "cell"]]

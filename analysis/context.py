@@ -9,7 +9,7 @@ from gpujobs.store.campaign import CampaignFolder
 from gpujobs.store.imported import UNKNOWN
 from gpujobs.store.ledger import Ledger
 from gpujobs.store.records import Flag
-from gpujobs.store.shard import read_contexts
+from gpujobs.store.shard_reader import read_contexts
 
 Record = dict[str, Any]
 

@@ -1,79 +1,106 @@
 """The runs of a campaign that gpujobs measured itself."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from dataclasses import fields
+from functools import cache, cached_property
 
 import pandas as pd
 
+from gpujobs.analysis.cached import cached
 from gpujobs.analysis.shards import stack, warn_of
+from gpujobs.analysis.texts import joined
+from gpujobs.store.cache import Cache
 from gpujobs.store.campaign import CampaignFolder
 from gpujobs.store.plan import Label
 from gpujobs.store.run_states import JobState, run_states
 from gpujobs.store.verdicts import Verdict, Verdicts
 
+_RUN_COLUMNS = ["run_id", "status", "reason", "job_id", "block", "attempt", "repeat", "job", "cell"]
+
 
 class Measured:
-    def __init__(self, folder: CampaignFolder, news: Mapping[int, JobState]) -> None:
-        self._folder, self._news = folder, news
+    def __init__(self, folder: CampaignFolder, news: Mapping[int, JobState], kept: Cache) -> None:
+        self._folder, self._news, self._cache = folder, news, kept
 
-    @property
+    @cached_property
     def labels(self) -> Sequence[Mapping[str, Label]]:
-        return [cell.labels for cell in self._folder.plan.cells]
+        return self._folder.plan.cells.labels()
 
     @cached_property
     def ranks(self) -> "pd.Series[int]":
         jobs = self._folder.plan.jobs
-        return pd.Series({run.run_id: job.ranks for job in jobs for run in job.runs})
+        return pd.Series({run_id: job.ranks for job in jobs for run_id in job.runs.run_id})
 
     @cached_property
     def runs(self) -> pd.DataFrame:
-        return pd.DataFrame(
-            {
-                "run_id": state.run.run_id,
-                "status": state.status,
-                "reason": state.reason,
-                "job_id": state.job_id,
-                "block": state.run.block,
-                "attempt": state.attempt,
-                "repeat": state.run.repeat,
-                "job": state.job.index,
-                "cell": state.run.cell,
-            }
-            for state in run_states(
-                self._folder, self._folder.launches(), self._verdicts, self._news
+        launches = self._folder.launches()
+        states = run_states(self._folder, launches, self.verdicts.by_run, self._news)
+        rows = [
+            (
+                run.run_id,
+                status,
+                reason,
+                job_id,
+                run.block,
+                attempt,
+                run.repeat,
+                job.index,
+                run.cell,
             )
-        )
+            for job, run, status, reason, attempt, job_id in states
+        ]
+        return pd.DataFrame(rows, columns=_RUN_COLUMNS)
 
     @cached_property
     def results(self) -> pd.DataFrame:
         """Each rank's result, in the attempt of each run that tables show."""
-        results = self._stored["results"]
-        shown = {run_id: verdict.attempt for run_id, verdict in self._verdicts.items()}
+        results = self._every_attempt
+        shown = {run_id: verdict.attempt for run_id, verdict in self.verdicts.by_run.items()}
         chosen = results[results["attempt"] == results["run_id"].map(shown)]
         chosen = chosen.assign(mean_power_w=chosen["energy_j"] / chosen["seconds"])
         return chosen.sort_values(["run_id", "rank"], ignore_index=True)
 
     def table(self, name: str) -> pd.DataFrame:
-        return (self._stored if name == "metrics" else self._read(name))[name]
+        if name == "metrics":
+            return cached(self._cache, name, lambda: self._stored[name])
+        return self._read(name)[name]
 
-    def _read(self, *tables: str) -> dict[str, pd.DataFrame]:
-        stacked = stack(self._folder.attempts(), *tables)
-        warn_of(stacked.damaged)
-        return stacked.frames
+    @cached_property
+    def verdicts(self) -> Verdicts:
+        table = cached(self._cache, "verdicts", self._verdict_table)
+
+        @cache  # most runs of a job have the same
+        def verdict(
+            status: str, reason: str, attempt: int, is_whole: bool, devices: str
+        ) -> Verdict:
+            return Verdict(status, reason, attempt, is_whole, frozenset(devices.split("\n")))
+
+        verdicts = Verdicts()
+        columns = (table[field.name].tolist() for field in fields(Verdict))
+        for run_id, each in zip(table["run_id"].tolist(), map(verdict, *columns), strict=True):
+            verdicts.add(run_id, each)
+        return verdicts
+
+    def _verdict_table(self) -> pd.DataFrame:
+        """One row for each run and attempt. All ranks store the same status and reason."""
+        grouped = self._every_attempt.groupby(["run_id", "attempt"])
+        table = grouped.agg(status=("status", "first"), reason=("reason", "first"))
+        table["devices"] = joined(grouped["device"], "\n".join)
+        table = table.assign(reported=grouped.size()).reset_index()
+        return table.assign(is_whole=table["reported"] == table["run_id"].map(self.ranks))
+
+    @cached_property
+    def _every_attempt(self) -> pd.DataFrame:
+        return cached(self._cache, "results", lambda: self._stored["results"])
 
     @cached_property
     def _stored(self) -> dict[str, pd.DataFrame]:
         """Read together, so that they agree while a job is still writing."""
         return self._read("results", "metrics")
 
-    @cached_property
-    def _verdicts(self) -> dict[int, Verdict]:
-        results = self._stored["results"]
-        reported = results.groupby(["run_id", "attempt"])["rank"].transform("size")
-        results = results.assign(is_whole=reported == results["run_id"].map(self.ranks))
-        agreed = results.drop_duplicates(["run_id", "attempt"])  # all ranks store the same verdict
-        verdicts = Verdicts()
-        columns = ["run_id", "status", "reason", "attempt", "is_whole"]
-        for run_id, *verdict in agreed[columns].to_numpy().tolist():
-            verdicts.add(run_id, Verdict(*verdict))
-        return verdicts.by_run
+    def _read(self, *tables: str) -> dict[str, pd.DataFrame]:
+        stacked = stack(self._folder.attempts(), *tables)
+        if stacked.damaged:
+            self._cache.give_up()
+        warn_of(stacked.damaged)
+        return stacked.frames

@@ -8,7 +8,7 @@ UNPROFILED = "none"
 def with_overheads(summary: pd.DataFrame) -> pd.DataFrame:
     """Adds `overhead_pct`: how much longer the same work took, by each row's own metric."""
     labels = summary.columns[: list(summary.columns).index("cell")]
-    if "profiler" not in labels:
+    if "profiler" not in labels or (summary["profiler"] == UNPROFILED).all():
         return summary.assign(overhead_pct=float("nan"))
     same = [label for label in labels if label.partition(".")[0] != "profiler"]
     keys = [summary[key] for key in (*same, "hardware", "metric", "unit", "device")]

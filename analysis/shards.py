@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpujobs.analysis.texts import decoded
 from gpujobs.store.attempt import Attempt
 from gpujobs.store.records import Metric, ProfileEntry, Result, ShardHeader
-from gpujobs.store.shard import TABLES, read_shards
+from gpujobs.store.shard import TABLES
+from gpujobs.store.shard_reader import read_shards
 
 # What a column holds for a shard that was written without it. A sensor's default is NaN.
 _DEFAULTS = {
@@ -23,7 +25,7 @@ _DEFAULTS = {
 
 @dataclass(frozen=True)
 class Stacked:
-    frames: dict[str, pd.DataFrame]  # each row also has the columns of its shard's header
+    frames: dict[str, pd.DataFrame]  # with each row's attempt and rank, and in results its header
     damaged: list[str]  # a sentence for each shard that could not be read
 
 
@@ -36,9 +38,11 @@ def stack(attempts: Iterable[Attempt], *tables: str) -> Stacked:
         columns = columns_of(table, TABLES[table], parts)
         lengths = [len(part) for part in parts]
         for field in fields(ShardHeader):
-            values = pd.Series([getattr(head, field.name) for head, _ in shards], dtype=field.type)
-            columns[field.name] = values.repeat(lengths).reset_index(drop=True)
-        frames[table] = pd.DataFrame(columns)
+            if table == "results" or field.name in ("attempt", "rank"):
+                values = [getattr(header, field.name) for header, _ in shards]
+                repeated = pd.Series(values, dtype=field.type).repeat(lengths)
+                columns[field.name] = repeated.reset_index(drop=True)
+        frames[table] = pd.DataFrame(columns, copy=False)
     return Stacked(frames, damaged)
 
 
@@ -46,7 +50,8 @@ def columns_of(
     table: str, row_type: np.dtype[np.void], parts: Sequence[NDArray[np.void]]
 ) -> dict[str, "pd.Series[Any]"]:
     """The columns of `row_type`, whichever version of gpujobs wrote each of `parts`."""
-    alike = [np.concatenate(list(group)) for _, group in groupby(parts, lambda part: part.dtype)]
+    by_type = groupby(parts, lambda part: part.dtype)
+    alike = [np.concatenate(list(group), dtype=kind) for kind, group in by_type]
     columns = {}
     for name in row_type.names or ():
         kind, default = row_type[name], _DEFAULTS.get(table, {}).get(name, np.nan)
@@ -56,14 +61,10 @@ def columns_of(
             for rows in alike
         ]
         values = np.concatenate([np.empty(0, kind), *pieces])
-        columns[name] = _decoded(values) if kind.kind == "O" else pd.Series(values, copy=False)
+        columns[name] = decoded(values) if kind.kind == "O" else pd.Series(values, copy=False)
     return columns
 
 
 def warn_of(damaged: Iterable[str]) -> None:
     for problem in damaged:
         warnings.warn(problem, stacklevel=1)  # from one place, so that each is shown once
-
-
-def _decoded(texts: Iterable[bytes]) -> "pd.Series[str]":
-    return pd.Series([text.decode(errors="replace") for text in texts], dtype=str)

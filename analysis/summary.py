@@ -6,7 +6,7 @@ A figure of the whole job has one row instead.
 import pandas as pd
 
 from gpujobs.analysis.peaks import with_peaks
-from gpujobs.analysis.totals import distinct_notes
+from gpujobs.analysis.texts import distinct_notes, joined
 from gpujobs.store.records import WALL_TIME, Scope
 
 # Repeats can land on other models of device, and a mean over those would describe neither.
@@ -22,7 +22,7 @@ _COLUMNS = [
 def summary_table(devices: pd.DataFrame, totals: pd.DataFrame) -> pd.DataFrame:
     """Sums are made run by run, in `totals`, before repeats are averaged here."""
     models = devices[["run_id", "device_name"]].drop_duplicates().sort_values("device_name")
-    hardware = models.groupby("run_id")["device_name"].agg(" + ".join).rename("hardware")
+    hardware = joined(models.groupby("run_id")["device_name"], " + ".join).rename("hardware")
     devices = devices.join(hardware, on="run_id").rename(columns={"mean_power_w": "power_w"})
     per_device = ["host", "device", "device_name"], ["enforced_limit_w"]
     is_own = devices["scope"] == Scope.DEVICE
@@ -71,5 +71,5 @@ def _over_repeats(
     return means.assign(
         runs=grouped["value"].count(),
         stdev=grouped["value"].std(),
-        note=grouped["note"].agg(distinct_notes),
+        note=joined(grouped["note"], distinct_notes),
     ).reset_index()

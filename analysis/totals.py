@@ -1,8 +1,12 @@
 """Add up the devices of each run, where that is honest."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from gpujobs.analysis.texts import distinct_notes, joined
 from gpujobs.store.records import NOTE_SEPARATOR, Scope
 
 MIN_OVERLAP = 0.9  # of every device's window
@@ -52,15 +56,15 @@ def total_table(devices: pd.DataFrame, ranks: "pd.Series[int]") -> pd.DataFrame:
     is_summable = is_rate & is_own
     is_fixed = found["fixed_length"].astype(bool)
 
-    counted = found["reported"].astype(str) + " of " + planned.astype(str)
+    counted = found["reported"][is_missing].astype(str) + " of " + planned[is_missing].astype(str)
     apart = f"the devices ran together for under {MIN_OVERLAP:.0%} of the time"
-    found["note"] = _joined(
+    found["note"] = _one_note(
         found["run_id"].map(_notes_of_jobs(devices)).astype(object).where(~is_own, ""),
-        ("no sum: only " + counted + " ranks reported").where(is_missing, ""),
-        np.where(is_doubled, "no sum: two ranks reported the same device", ""),
-        np.where(~is_rate & is_own, "no sum: only rates that devices sustain together add up", ""),
-        np.where(is_summable & is_apart & is_fixed, f"no sum: {apart} (raise duration)", ""),
-        np.where(is_summable & is_apart & ~is_fixed, f"{apart}, so the sum may be too high", ""),
+        ("no sum: only " + counted + " ranks reported").reindex(found.index, fill_value=""),
+        _said(is_doubled, "no sum: two ranks reported the same device"),
+        _said(~is_rate & is_own, "no sum: only rates that devices sustain together add up"),
+        _said(is_summable & is_apart & is_fixed, f"no sum: {apart} (raise duration)"),
+        _said(is_summable & is_apart & ~is_fixed, f"{apart}, so the sum may be too high"),
     )
     found["sum"] = found["sum"].where(is_whole & is_summable & ~(is_apart & is_fixed))
     found["work"] = found["work"].where(is_own, found["work"] / found["reported"]).where(is_whole)
@@ -83,15 +87,16 @@ def total_table(devices: pd.DataFrame, ranks: "pd.Series[int]") -> pd.DataFrame:
     ]
 
 
-def distinct_notes(notes: "pd.Series[str]") -> str:
-    parts = (part for note in notes for part in note.split(NOTE_SEPARATOR) if part)
-    return NOTE_SEPARATOR.join(dict.fromkeys(parts))
-
-
-def _notes_of_jobs(devices: pd.DataFrame) -> "pd.Series[str]":
+def _notes_of_jobs(devices: pd.DataFrame) -> Any:
     """What calls for caution on any device does so for a figure of the whole job."""
-    return devices[devices["scope"] == Scope.JOB].groupby("run_id")["note"].agg(distinct_notes)
+    of_jobs = devices.loc[devices["scope"] == Scope.JOB, ["run_id", "note"]]
+    return joined(of_jobs.groupby("run_id")["note"], distinct_notes)
 
 
-def _joined(*notes: "pd.Series[str] | np.ndarray") -> list[str]:
-    return [NOTE_SEPARATOR.join(filter(None, row)) for row in zip(*notes, strict=True)]
+def _one_note(*notes: Any) -> list[str]:
+    parts = zip(*(np.asarray(note, object) for note in notes), strict=True)
+    return [NOTE_SEPARATOR.join(filter(None, row)) for row in parts]
+
+
+def _said(where: "pd.Series[bool]", text: str) -> NDArray[np.object_]:
+    return np.array(["", text], object)[where.to_numpy(int)]

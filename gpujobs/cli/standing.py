@@ -3,7 +3,7 @@
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpujobs.cli.import_standing import ImportStanding
@@ -11,7 +11,7 @@ from gpujobs.cli.layout import some
 from gpujobs.launchers.scheduler import SchedulerError
 from gpujobs.launchers.states import job_states, latest_launches
 from gpujobs.store.campaign import CampaignFolder
-from gpujobs.store.plan import Plan
+from gpujobs.store.plan import Label
 from gpujobs.store.records import Status
 from gpujobs.store.run_states import JobState, RunState, run_states
 from gpujobs.store.submission import Launch
@@ -32,26 +32,35 @@ def _states_of(launches: Iterable[Launch]) -> dict[int, JobState]:
         return {}
 
 
+def _quick_verdicts(folder: CampaignFolder, jobs: Mapping[int, JobState]) -> Verdicts:
+    verdicts, attempts = Verdicts(), folder.attempts()
+    latest = {attempt.job: attempt for attempt in attempts}
+    tries = Counter(attempt.job for attempt in attempts)
+    for attempt in attempts:
+        job, state = folder.plan.jobs[attempt.job], jobs.get(attempt.job)
+        is_live = state is not None and not state.end and attempt == latest[attempt.job]
+        # Only shards say which devices an attempt had, which matters once there are several.
+        if tries[attempt.job] > 1 and not is_live:
+            verdicts.read_shards(attempt, job)
+        else:
+            verdicts.read_quickly(attempt, job, is_live)
+    return verdicts
+
+
 class Standing:
     def __init__(
-        self, folder: CampaignFolder, shown: Path, reads_every_shard: bool = False
+        self,
+        folder: CampaignFolder,
+        shown: Path,
+        jobs: Mapping[int, JobState] | None = None,
+        verdicts: Verdicts | None = None,
     ) -> None:
+        """A caller that has read every shard gives their `verdicts`, and `jobs` from before that."""
         self._plan, self._shown = folder.plan, shown
         launches = folder.launches()
         self._launches = {job: history[-1] for job, history in launches.items()}
-        self.jobs = _states_of(self._launches.values())
-        verdicts = Verdicts()
-        attempts = folder.attempts()
-        latest = {attempt.job: attempt for attempt in attempts}
-        tries = Counter(attempt.job for attempt in attempts)
-        for attempt in attempts:
-            job, state = folder.plan.jobs[attempt.job], self.jobs.get(attempt.job)
-            is_live = state is not None and not state.end and attempt == latest[attempt.job]
-            # Only shards say which devices an attempt had, which matters once there are several.
-            if reads_every_shard or (tries[attempt.job] > 1 and not is_live):
-                verdicts.read_shards(attempt, job)
-            else:
-                verdicts.read_quickly(attempt, job, is_live)
+        self.jobs = _states_of(self._launches.values()) if jobs is None else jobs
+        verdicts = verdicts or _quick_verdicts(folder, self.jobs)
         self.imports = ImportStanding(folder)
         self.damaged = verdicts.damaged + self.imports.damaged
         self.runs = list(run_states(folder, launches, verdicts.by_run, self.jobs))
@@ -90,12 +99,18 @@ class Standing:
                 if state.status == status and state.job.placement.node not in untested:
                     by_reason.setdefault(state.reason, []).append(state)
             for reason, states in list(by_reason.items())[:_MAX_REASONS]:
-                yield f"{len(states)} run(s) {status} ({_which(states, self._plan)}): {reason}."
+                which = _which(states, self._plan.cells.labels())
+                yield f"{len(states)} run(s) {status} ({which}): {reason}."
             if len(by_reason) > _MAX_REASONS:
                 yield f"More runs {status} for other reasons: see `gpujobs export --table runs`."
-        for reason in dict.fromkeys(untested.values()):
-            nodes = [node for node, why in untested.items() if why == reason]
+        nodes_by_reason: dict[str, list[str]] = {}
+        for node, reason in untested.items():
+            nodes_by_reason.setdefault(reason, []).append(node)
+        groups = list(nodes_by_reason.items())
+        for reason, nodes in groups[:_MAX_REASONS]:
             yield f"Not tested: {', '.join(nodes)}: {reason}."
+        if others := [node for _, nodes in groups[_MAX_REASONS:] for node in nodes]:
+            yield f"Not tested: {', '.join(others)}: see `gpujobs export --table runs`."
         is_chained = any("(Dependency)" in state.text for state in self.jobs.values())
         if is_chained and any(map(_is_stuck, untested.values())):
             yield (
@@ -132,12 +147,12 @@ def _is_stuck(reason: str) -> bool:
     return any(word in reason.lower() for word in ("notavail", "down", "held"))
 
 
-def _which(states: Sequence[RunState], plan: Plan) -> str:
+def _which(states: Sequence[RunState], every_cell: Sequence[Mapping[str, Label]]) -> str:
     """The axes that set these runs apart from the rest, or else their ids."""
-    cells = [plan.cells[index] for index in {state.run.cell for state in states}]
+    cells = [every_cell[index] for index in {state.run.cell for state in states}]
     apart = []
-    for key in dict.fromkeys(key for cell in cells for key in cell.labels):
-        values = {cell.labels.get(key) for cell in cells} - {None}
-        if values < {cell.labels.get(key) for cell in plan.cells} - {None}:
+    for key in dict.fromkeys(key for cell in cells for key in cell):
+        values = {cell.get(key) for cell in cells} - {None}
+        if values < {cell.get(key) for cell in every_cell} - {None}:
             apart.append(f"{key}={some(sorted(map(str, values)), ',')}")
     return " ".join(apart) or f"run_id {some([str(state.run.run_id) for state in states])}"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpujobs.cli.import_standing import COLUMNS as IMPORT_COLUMNS
-from gpujobs.cli.layout import FORMATS, print_rows, table_lines
+from gpujobs.cli.layout import print_rows, table_lines
 from gpujobs.cli.parser import Parser
 from gpujobs.cli.standing import Standing
 from gpujobs.store.campaign import CampaignFolder
@@ -23,7 +23,7 @@ def run(arguments: list[str]) -> int:
     parser = Parser("gpujobs status", __doc__)
     parser.add_argument("campaign", type=Path, metavar="DIR")
     parser.add_argument("--watch", action="store_true", help="keep showing it until its jobs end")
-    parser.add_argument("--format", choices=FORMATS, default="table", help="default: table")
+    parser.add_format()
     options = parser.parse_args(arguments)
     folder = CampaignFolder.open(options.campaign)
 

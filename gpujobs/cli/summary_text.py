@@ -3,57 +3,46 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
-from gpujobs.cli.layout import aligned, figure, some
+from gpujobs.cli.layout import aligned, figure
+from gpujobs.cli.summary_tables import Row, Table, short, tables_of
 from gpujobs.store.imported import UNKNOWN
 from gpujobs.store.plan import cell_name
-from gpujobs.store.records import NOTE_SEPARATOR
 
-_BEST = "_best"
 _MIN_TABLES_FOR_A_GLANCE = 6
 _MAX_DEVICE_COLUMNS = 4
 
-Row = dict[str, Any]  # plain, since pandas takes milliseconds over each of thousands of tables
 
-
-@dataclass
-class _Table:
-    rows: list[Row] = field(default_factory=list)
-    best: list[Row] = field(default_factory=list)  # the same rows of METRIC_best
-
-    def of_kind(self, *kinds: str) -> list[Row]:
-        return [row for row in self.rows if row["row"] in kinds]
-
-
-def for_people(summary: pd.DataFrame) -> Iterator[str]:
+def for_people(summary: pd.DataFrame, is_by_node: bool) -> Iterator[str]:
     labels = list(summary.columns[: list(summary.columns).index("cell")])
-    tables = _tables(summary)
+    tables = tables_of(summary, labels, is_by_node)
+    is_pooled = any(table.nodes for table in tables)
     has_several = summary.groupby("cell")["hardware"].nunique().gt(1).to_dict()
+    is_mixed_fleet = is_pooled and summary["hardware"].nunique() > 1
     # A note that holds for every table is said once, at the end.
-    notes = list(map(_notes, tables))
+    notes = [table.notes for table in tables]
     general = [note for note in notes[0] if all(note in each for each in notes)] if notes else []
-    for table, own_notes in zip(tables, notes, strict=True):
-        head = table.rows[0]
-        name = cell_name({k.removesuffix("_setting"): head[k] for k in labels if pd.notna(head[k])})
-        if has_several[head["cell"]]:
-            name += f" on {head['hardware']}"
-        yield f"{name}: {head['metric']}, {max(row['runs'] for row in table.rows)} run(s)"
+    for table in tables:
+        yield _heading(table, labels, is_mixed_fleet or has_several[table.rows[0]["cell"]])
         yield from (f"  {line}" for line in _figures(table))
-        yield from (f"  Note: {note}." for note in own_notes if note not in general)
+        yield from (f"  Note: {note}." for note in table.notes if note not in general)
         yield ""
 
     if len(tables) >= _MIN_TABLES_FOR_A_GLANCE:
-        varying = [label for label in (*labels, "hardware") if summary[label].nunique() > 1]
-        yield "At a glance, without the notes above:"
+        words = [label for label in (*labels, "hardware") if not (is_pooled and label == "node")]
+        varying = [word for word in words if summary[word].nunique() > 1]
+        medians = " (sum and mean are the median node's)" if is_pooled else ""
+        yield f"At a glance{medians}, without the notes above:"
         yield from (f"  {line}" for line in _at_a_glance(tables, [*varying, "metric", "unit"]))
         yield ""
-    named = summary[(summary["row"] == "device") & (summary["device"] != UNKNOWN)]
-    models = named.drop_duplicates(["device", "device_name"])["device_name"]
-    yield from (f"Devices: {count} x {model}." for model, count in Counter(models).items())
+    named = summary.loc[summary["row"] == "device", ["device", "device_name"]].drop_duplicates()
+    models = named.loc[named["device"] != UNKNOWN, "device_name"]
+    yield from (f"Devices: {count:,} x {model}." for model, count in Counter(models).items())
+    if is_pooled or any(table.devices > len(table.of_kind("device")) for table in tables):
+        yield "Tables list the slowest few, the median and the fastest. --format csv lists them all."
     if tables:
         yield "Figures are means over repeats, and spread is their standard deviation."
     if summary["overhead_pct"].notna().any():
@@ -61,20 +50,16 @@ def for_people(summary: pd.DataFrame) -> Iterator[str]:
     yield from (f"Note: {note}." for note in general)
 
 
-def _tables(summary: pd.DataFrame) -> list[_Table]:
-    tables: dict[tuple[int, str, str], _Table] = {}
-    columns = list(summary.columns)
-    for values in summary.itertuples(index=False, name=None):
-        row = dict(zip(columns, values, strict=True))
-        cell, hardware, metric = row["cell"], row["hardware"], row["metric"]
-        if metric.endswith(_BEST) and (main := tables.get((cell, hardware, metric[: -len(_BEST)]))):
-            main.best.append(row)
-        else:
-            tables.setdefault((cell, hardware, metric), _Table()).rows.append(row)
-    return list(tables.values())
+def _heading(table: Table, labels: Sequence[str], names_hardware: bool) -> str:
+    head = table.rows[0]
+    own = {key.removesuffix("_setting"): head[key] for key in labels if pd.notna(head[key])}
+    name = cell_name(own | {"node": None} if table.nodes else own)
+    hardware = f" on {head['hardware']}" if names_hardware else ""
+    nodes = f" on each of {table.nodes:,} nodes" if table.nodes else ""
+    return f"{name}{hardware}: {head['metric']}, {table.runs} run(s){nodes}"
 
 
-def _figures(table: _Table) -> list[str]:
+def _figures(table: Table) -> list[str]:
     rows, unit = table.rows, table.rows[0]["unit"] or "value"
     if [row["device"] for row in table.of_kind("device")] == [UNKNOWN]:
         rows = table.of_kind("device")  # the other rows would only repeat it
@@ -83,7 +68,7 @@ def _figures(table: _Table) -> list[str]:
         return any(pd.notna(row[column]) for row in rows)
 
     columns = [
-        ["device", *map(_row_name, rows)],
+        ["device", *table.names[: len(rows)]],
         ["host", *(_text(row["host"]) for row in rows)],
         [unit, *(figure(row["value"]) for row in rows)],
         ["spread", *map(_spread, rows)],
@@ -91,8 +76,8 @@ def _figures(table: _Table) -> list[str]:
         ["joules", *(figure(row["energy_j"]) for row in rows)],
     ]
     if table.best:
-        best = {row["device"]: figure(row["value"]) for row in table.best if row["row"] == "device"}
-        columns.insert(3, ["best", *(best.get(row["device"], "") for row in rows)])
+        best = (table.best.get(row["device"]) for row in rows)
+        columns.insert(3, ["best", *("" if value is None else figure(value) for value in best)])
     if has("peak_pct"):
         columns.append(["of peak", *(_shown(row["peak_pct"], "{:.0f}%") for row in rows)])
     if has("overhead_pct"):
@@ -104,22 +89,21 @@ def _figures(table: _Table) -> list[str]:
     return aligned(list(zip(*columns, strict=True)), [i >= 2 for i in range(len(columns))])
 
 
-def _at_a_glance(tables: Sequence[_Table], words: Sequence[str]) -> list[str]:
+def _at_a_glance(tables: Sequence[Table], words: Sequence[str]) -> list[str]:
     """A line for each table. Where devices are many, the slowest stands for them."""
     devices = list(dict.fromkeys(row["device"] for t in tables for row in t.of_kind("device")))
     if len(devices) > _MAX_DEVICE_COLUMNS:
         devices = []
-    heads = list(map(_short, devices)) or ["slowest"]
+    heads = list(map(short, devices)) or ["slowest"]
     heads += ["sum or job" if any(table.of_kind("job") for table in tables) else "sum", "mean"]
     lines = [[word.removesuffix("_setting") for word in words] + [*heads, "of peak"]]
     for table in tables:
-        by_kind = {"sum" if row["row"] == "job" else row["row"]: row for row in table.rows}
+        total, mean = _middle(table, "sum", "job"), _middle(table, "mean")
         by_device = {row["device"]: row for row in table.of_kind("device")}
-        each = list(map(by_device.get, devices)) or [by_kind.get("slowest")]
-        shown = (*each, by_kind.get("sum"), mean := by_kind.get("mean"))
+        each = list(map(by_device.get, devices)) or [_middle(table, "slowest")]
         lines.append(
             [_text(table.rows[0][word]) for word in words]
-            + [figure(row["value"]) if row else "-" for row in shown]
+            + [figure(row["value"]) if row else "-" for row in (*each, total, mean)]
             + [_shown(mean["peak_pct"], "{:.0f}%") if mean else ""]
         )
     if not any(line[-1] for line in lines[1:]):
@@ -127,32 +111,10 @@ def _at_a_glance(tables: Sequence[_Table], words: Sequence[str]) -> list[str]:
     return aligned(lines, [index >= len(words) for index in range(len(lines[0]))])
 
 
-def _notes(table: _Table) -> list[str]:
-    """Each note once, naming its devices unless it is about all of them."""
-    about: dict[str, list[str]] = {}
-    for row in table.rows:
-        for note in filter(None, str(row["note"]).split(NOTE_SEPARATOR)):
-            about.setdefault(note, []).append(_row_name(row))
-    devices = len(table.of_kind("device"))
-    notes = [
-        note if names == ["sum"] or len(names) >= devices else f"{some(names)}: {note}"
-        for note, names in about.items()
-    ]
-    summed = sum(row["runs"] for row in table.of_kind("sum"))
-    is_partial = 0 < summed < max(row["runs"] for row in table.rows)
-    return [*notes, f"the sum is of {summed} of the runs"] if is_partial else notes
-
-
-def _row_name(row: Row) -> str:
-    if row["row"] in ("sum", "mean", "job"):
-        return str(row["row"]).replace("job", "whole job")
-    device = _short(row["device"])
-    return f"slowest ({device})" if row["row"] == "slowest" else device
-
-
-def _short(device: str) -> str:
-    """The start of a UUID is enough to tell GPUs apart, and devices= accepts it."""
-    return device[:12] if device.startswith(("GPU-", "MIG-")) and device[12:13] == "-" else device
+def _middle(table: Table, *kinds: str) -> Row | None:
+    """The only such row, or that of the median node."""
+    rows = table.of_kind(*kinds)
+    return rows[len(rows) // 2] if rows else None
 
 
 def _spread(row: Row) -> str:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from gpujobs.store import FORMAT_VERSION, shard
 from gpujobs.store.imported import FoundRun, Identity
+from gpujobs.store.shard_reader import DAMAGE, opened, whole_table
 
 _IDENTITY = [(field.name, h5py.string_dtype()) for field in fields(Identity)]
 _SAMPLES_AT_ONCE = 1 << 16
@@ -51,9 +52,9 @@ def write(path: Path, runs: Mapping[int, FoundRun]) -> None:
 def read(path: Path, tables: Sequence[str]) -> list[NDArray[np.void]] | None:
     """With text as UTF-8 bytes. None if the file is damaged."""
     try:
-        with h5py.File(path, "r", locking=False) as file:
-            return [file[name][()] for name in tables]
-    except shard.DAMAGE:
+        with opened(path) as file:
+            return [whole_table(file, name) for name in tables]
+    except DAMAGE:
         return None
 
 

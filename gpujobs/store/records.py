@@ -60,6 +60,7 @@ class Scope(StrEnum):
 
 
 WALL_TIME = "wall_time"  # the metric of a run that has no other
+CPU_PREFIX = "CPU-"  # of the UUID that a group of cores is given
 
 
 @dataclass(frozen=True)

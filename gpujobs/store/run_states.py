@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
+from typing import NamedTuple
 
 from gpujobs.store.attempt import Attempt, EventReader, Kind
 from gpujobs.store.campaign import CampaignFolder
@@ -20,8 +22,7 @@ class JobState:
     end: End | None = None
 
 
-@dataclass(frozen=True)
-class RunState:
+class RunState(NamedTuple):
     job: Job
     run: Run
     status: str
@@ -50,9 +51,9 @@ def run_states(
     attempts = {attempt.job: attempt for attempt in folder.attempts()}
     for job in folder.plan.jobs:
         history = launches.get(job.index, [])
-        job_ids = [(launch.first_attempt, launch.job_id) for launch in history]
+        job_id_in = cache(partial(_job_id, history))
         outlook = _Outlook()
-        if history and any(run.run_id not in verdicts for run in job.runs):
+        if history and not all(run_id in verdicts for run_id in job.runs.run_id):
             outlook = _outlook(history[-1], attempts.get(job.index), news.get(job.index))
         for run in job.runs:
             if verdict := verdicts.get(run.run_id):
@@ -63,8 +64,11 @@ def run_states(
                 status, reason, number = outlook.status, outlook.reason, outlook.attempt
                 if run.run_id == outlook.current_run_id:
                     status = Status.RUNNING
-            job_id = next((id_ for first, id_ in reversed(job_ids) if first <= number), "")
-            yield RunState(job, run, str(status), reason, number, job_id)
+            yield RunState(job, run, str(status), reason, number, job_id_in(number))
+
+
+def _job_id(history: list[Launch], attempt: int) -> str:
+    return next((each.job_id for each in reversed(history) if each.first_attempt <= attempt), "")
 
 
 def _outlook(launch: Launch, attempt: Attempt | None, state: JobState | None) -> _Outlook:

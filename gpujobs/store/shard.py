@@ -5,30 +5,26 @@ readable after SIGKILL. It is never locked: NFS may refuse that, and it shuts ou
 """
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import h5py
 import numpy as np
-from numpy.typing import NDArray
 
 from gpujobs.store import FORMAT_VERSION
-from gpujobs.store.attempt import Attempt
 from gpujobs.store.ordered_file import OrderedFile
 from gpujobs.store.plan import Cell, Run
 from gpujobs.store.records import SENSORS, Metric, ProfileEntry, Result, Sample, ShardHeader
 
-T = TypeVar("T")
-
 _TEXT = h5py.string_dtype()
 _RUN_ID = ("run_id", "i8")
-_COLUMN_TYPES: dict[Any, Any] = {str: _TEXT, float: "f8", int: "i8", bool: "?"}
+COLUMN_TYPES: dict[Any, Any] = {str: _TEXT, float: "f8", int: "i8", bool: "?"}
 
 
 def _row_type(record: Any) -> np.dtype[np.void]:
-    return np.dtype([_RUN_ID, *((f.name, _COLUMN_TYPES[f.type]) for f in fields(record))])
+    return np.dtype([_RUN_ID, *((f.name, COLUMN_TYPES[f.type]) for f in fields(record))])
 
 
 TABLES = {
@@ -48,10 +44,6 @@ UNITS = SENSORS | {
     "mean_clock_mhz": "MHz",
     "max_temperature_c": "degC",
 }
-
-# What h5py raises for a damaged file depends on which structure is damaged.
-DAMAGE = (OSError, KeyError, RuntimeError, ValueError, TypeError)
-_READ_TRIES = 5
 
 
 class ShardWriter:
@@ -140,52 +132,3 @@ def storable(value: Any) -> Any:
     if isinstance(value, str):
         return value.replace("\0", " ").encode(errors="replace")
     return value
-
-
-Content = tuple[ShardHeader, list[NDArray[np.void]]]
-
-
-def read_shards(attempt: Attempt, tables: Sequence[str], damaged: list[str]) -> Iterator[Content]:
-    """Each shard's header and tables, with text as UTF-8 bytes. The unreadable go in `damaged`."""
-    return _read_each(attempt, lambda file: [file[name][()] for name in tables], damaged)
-
-
-def read_contexts(
-    attempt: Attempt, damaged: list[str]
-) -> Iterator[tuple[ShardHeader, dict[str, Any]]]:
-    """Each shard's header and context, with its programs' reports under `programs`."""
-
-    def context_of(file: Any) -> dict[str, Any]:
-        context: dict[str, Any] = json.loads(file.attrs["context"])
-        for program, report in file["reports"][()] if "reports" in file else ():
-            programs = context.setdefault("programs", {})
-            programs.setdefault(program.decode(), {})["reported"] = json.loads(report)
-        return context
-
-    return _read_each(attempt, context_of, damaged)
-
-
-def _read_each(
-    attempt: Attempt, part: Callable[[Any], T], damaged: list[str]
-) -> Iterator[tuple[ShardHeader, T]]:
-    for path in attempt.shards():
-        try:
-            yield _read(path, part, _READ_TRIES)
-        except DAMAGE as error:
-            damaged.append(f"{attempt.short(path)} is damaged and was left out: {error}")
-
-
-def _read(path: Path, part: Callable[[Any], T], tries: int) -> tuple[ShardHeader, T]:
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            header = ShardHeader(*(_plain(file.attrs[f.name]) for f in fields(ShardHeader)))
-            return header, part(file)
-    except DAMAGE:
-        if tries == 1:
-            raise
-    # A live rank may have grown the file between our opening it and reading a table.
-    return _read(path, part, tries - 1)
-
-
-def _plain(attribute: Any) -> Any:
-    return attribute.item() if isinstance(attribute, np.generic) else attribute

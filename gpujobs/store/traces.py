@@ -1,16 +1,14 @@
 """Read the power samples of single runs, without loading the rest of a campaign's telemetry."""
 
 from contextlib import suppress
-from pathlib import Path
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 
 from gpujobs.store.attempt import Attempt
 from gpujobs.store.campaign import CampaignFolder
 from gpujobs.store.ledger import Ledger
-from gpujobs.store.shard import DAMAGE
+from gpujobs.store.shard_reader import DAMAGE, opened
 
 
 class PowerTraces:
@@ -25,7 +23,7 @@ class PowerTraces:
         """False for a batch of files that have no samples of power."""
         if job not in self._imported:
             return True
-        with suppress(*DAMAGE), _opened(self._imported[job]) as file:
+        with suppress(*DAMAGE), opened(self._imported[job]) as file:
             return "power_w" in file["telemetry"].dtype.names
         return False
 
@@ -34,7 +32,7 @@ class PowerTraces:
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Seconds and watts. Both are empty where there are none, or the shard is damaged."""
         path = self._imported.get(job) or Attempt(self._folder.path, job, attempt).shard(rank)
-        with suppress(*DAMAGE), _opened(path) as file:
+        with suppress(*DAMAGE), opened(path) as file:
             table = file["telemetry"]
             if len(places := np.flatnonzero(table["run_id"] == run_id)):
                 rows = table[places[0] : places[-1] + 1]
@@ -42,7 +40,3 @@ class PowerTraces:
                 rows = rows[rows["rank"] == rank] if job in self._imported else rows
                 return rows["time_s"], rows["power_w"]
         return np.empty(0), np.empty(0)
-
-
-def _opened(path: Path) -> h5py.File:
-    return h5py.File(path, "r", locking=False)

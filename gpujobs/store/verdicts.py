@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpujobs.store.attempt import Attempt, EventReader, Kind
 from gpujobs.store.plan import Job, Run
-from gpujobs.store.records import Status
+from gpujobs.store.records import CPU_PREFIX, Status
 
 # In an HDF5 file of the default version, these bytes say how long the file should be.
 _STORED_LENGTH = slice(40, 48)
@@ -36,13 +36,15 @@ class Verdicts:
     backends: set[str] = field(default_factory=set)  # of the shards that hold results
 
     def read_shards(self, attempt: Attempt, job: Job) -> None:
-        from gpujobs.store.shard import read_shards  # h5py takes longer to load than `status` runs
+        # h5py takes longer to load than `status` runs.
+        from gpujobs.store.shard_reader import read_shards
 
         found: dict[int, tuple[bytes, bytes, list[str]]] = {}
         for header, (rows,) in read_shards(attempt, ["results"], self.damaged):
             for run_id, status, reason in rows[["run_id", "status", "reason"]].tolist():
                 found.setdefault(run_id, (status, reason, []))[2].append(header.device)
-                self.backends.add("cpu" if header.device.startswith("CPU-") else header.backend)
+                is_cpu = header.device.startswith(CPU_PREFIX)
+                self.backends.add("cpu" if is_cpu else header.backend)
         for run_id, (status, reason, devices) in found.items():
             is_whole = len(devices) == job.ranks
             words = status.decode(), reason.decode()
@@ -60,8 +62,8 @@ class Verdicts:
                 self.add(event.run_id, Verdict(event.status, event.text, attempt.number))
 
     def add(self, run_id: int, verdict: Verdict) -> None:
-        known = self.by_run.get(run_id, verdict)
-        if verdict.precedence >= known.precedence:
+        known = self.by_run.get(run_id)
+        if known is None or verdict.precedence >= known.precedence:
             self.by_run[run_id] = verdict
 
 
@@ -107,11 +109,11 @@ def runs_to_do(
     to_do = []
     for _, members in groupby(job.runs, key=lambda run: run.block):
         block = list(members)
-        kept = {run: v for run in block if (v := verdicts.get(run.run_id)) and stands(v)}
-        measured_on = {run: v.devices for run, v in kept.items() if v.status == Status.OK}
+        kept = {run.run_id: v for run in block if (v := verdicts.get(run.run_id)) and stands(v)}
+        measured_on = {run_id: v.devices for run_id, v in kept.items() if v.status == Status.OK}
         is_mixed = len(set(measured_on.values())) > 1
         if len(kept) < len(block) or is_mixed:
             is_known = devices is not None or is_mixed
-            elsewhere = {run for run in measured_on if is_known and measured_on[run] != devices}
-            to_do += [run for run in block if run not in kept or run in elsewhere]
+            elsewhere = {run_id for run_id, on in measured_on.items() if is_known and on != devices}
+            to_do += [run for run in block if run.run_id not in kept or run.run_id in elsewhere]
     return to_do

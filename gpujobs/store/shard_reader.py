@@ -1,0 +1,99 @@
+"""Read shards, whose ranks may be alive or may have been killed.
+
+It uses h5py's low-level calls. The others work out each type anew for each file, which takes twice
+as long over thousands of shards.
+"""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from gpujobs.store import refuse_newer
+from gpujobs.store.attempt import Attempt
+from gpujobs.store.records import ShardHeader
+from gpujobs.store.shard import COLUMN_TYPES
+
+T = TypeVar("T")
+Content = tuple[ShardHeader, list[NDArray[np.void]]]
+
+# What h5py raises for a damaged file depends on which structure is damaged.
+DAMAGE = (OSError, KeyError, RuntimeError, ValueError, TypeError)
+_READ_TRIES = 5
+
+_ATTRIBUTE_TYPES = {kind: h5py.h5t.py_create(np.dtype(COLUMN_TYPES[kind])) for kind in (int, str)}
+_row_types: dict[bytes, tuple[np.dtype[np.void], Any]] = {}
+
+
+def read_shards(attempt: Attempt, tables: Sequence[str], damaged: list[str]) -> Iterator[Content]:
+    """Each shard's header and tables, with text as UTF-8 bytes. The unreadable go in `damaged`."""
+    return _read_each(attempt, lambda file: [whole_table(file, name) for name in tables], damaged)
+
+
+def read_contexts(
+    attempt: Attempt, damaged: list[str]
+) -> Iterator[tuple[ShardHeader, dict[str, Any]]]:
+    """Each shard's header and context, with its programs' reports under `programs`."""
+
+    def context_of(file: Any) -> dict[str, Any]:
+        context: dict[str, Any] = json.loads(_attribute(file, "context", str))
+        for program, report in whole_table(file, "reports")[["program", "json"]].tolist():
+            programs = context.setdefault("programs", {})
+            programs.setdefault(program.decode(), {})["reported"] = json.loads(report)
+        return context
+
+    return _read_each(attempt, context_of, damaged)
+
+
+def opened(path: Path) -> h5py.File:
+    """Raises one of DAMAGE, or refuses a file of a newer format."""
+    file = h5py.File(path, "r", locking=False)
+    try:
+        refuse_newer(path, _attribute(file, "format_version", int))
+    except BaseException:
+        file.close()
+        raise
+    return file
+
+
+def whole_table(file: Any, name: str) -> NDArray[np.void]:
+    table = h5py.h5d.open(file.id, name.encode())
+    if (stored := table.get_type().encode()) not in _row_types:
+        _row_types[stored] = table.dtype, h5py.h5t.py_create(table.dtype)
+    row, in_memory = _row_types[stored]
+    rows: NDArray[np.void] = np.zeros(table.shape, row)
+    table.read(h5py.h5s.ALL, h5py.h5s.ALL, rows, in_memory)
+    return rows
+
+
+def _attribute(file: Any, name: str, kind: Any) -> Any:
+    value = np.zeros((), COLUMN_TYPES[kind])
+    h5py.h5a.open(file.id, name.encode()).read(value, _ATTRIBUTE_TYPES[kind])
+    return value.item().decode(errors="replace") if kind is str else value.item()
+
+
+def _read_each(
+    attempt: Attempt, part: Callable[[Any], T], damaged: list[str]
+) -> Iterator[tuple[ShardHeader, T]]:
+    for path in attempt.shards():
+        try:
+            yield _read(path, part, _READ_TRIES)
+        except DAMAGE as error:
+            damaged.append(f"{attempt.short(path)} is damaged and was left out: {error}")
+
+
+def _read(path: Path, part: Callable[[Any], T], tries: int) -> tuple[ShardHeader, T]:
+    try:
+        with opened(path) as file:
+            header = ShardHeader(*(_attribute(file, f.name, f.type) for f in fields(ShardHeader)))
+            return header, part(file)
+    except DAMAGE:
+        if tries == 1:
+            raise
+    # A live rank may have grown the file between our opening it and reading a table.
+    return _read(path, part, tries - 1)
