@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpujobs.analysis.answers.figures import SETTING, Figures
+from gpujobs.analysis.answers.figures import CELL, WHO, Figures
 from gpujobs.analysis.answers.fleet import READINGS
-from gpujobs.analysis.context import node_records
 from gpujobs.store.records import NOTE_SEPARATOR
 
 UNEXPLAINED = "nothing in its telemetry explains it"
@@ -17,7 +16,6 @@ UNEXPLAINED = "nothing in its telemetry explains it"
 _THERMAL_BITS, _HARDWARE_BITS = 0x20 | 0x40, 0x08 | 0x80
 _HOTTER_C = 10
 _LOWER = 0.97
-_CELL = ["series", *SETTING]
 _LINK = {"pcie_width": "x", "pcie_generation": "generation "}
 _SOFTWARE = ("driver_version", "vbios_version", "ecc_mode")
 
@@ -27,14 +25,14 @@ def likely_causes(flagged: pd.DataFrame, standings: pd.DataFrame, figures: Figur
     if flagged.empty:
         return []
     healthy = standings[~standings["is_slow"] & ~standings["is_hungry"]]
-    usual = healthy.groupby(_CELL)[READINGS].median().add_prefix("usual_")
-    key = [*_CELL, "host", "device"]
+    usual = healthy.groupby(CELL)[READINGS].median().add_prefix("usual_")
+    key = [*CELL, *WHO]
     runs = figures.rows.merge(flagged[key], on=key)
     masks = runs["throttle_reasons"].fillna(0).astype(np.int64)
     reasons = masks.groupby([runs[column] for column in key]).agg(np.bitwise_or.reduce)
-    rows = flagged.join(usual, on=_CELL).join(reasons, on=key)
+    rows = flagged.join(usual, on=CELL).join(reasons, on=key)
 
-    gpus = {gpu.get("uuid"): gpu for node in node_records(figures.folder) for gpu in node["gpus"]}
+    gpus = {gpu.get("uuid"): gpu for node in figures.nodes for gpu in node["gpus"]}
     facts = pd.DataFrame(list(gpus.values()), columns=["name", *_LINK, *_SOFTWARE], dtype=object)
     commonest = {
         name: {

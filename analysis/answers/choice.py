@@ -1,6 +1,6 @@
 """Choose among the settings of each series: by an objective, or under a site's power budget."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
@@ -24,6 +24,15 @@ class Verdict(StrEnum):
     REPEAT = "needs more repeats"
     ESTIMATE = "point estimate"
     NONE = "no answer"
+
+
+@dataclass(frozen=True)
+class Step:
+    """A setting to measure next."""
+
+    override: str
+    is_inside: bool  # the measured range
+    model: Model
 
 
 def chosen(settings: pd.DataFrame, max_slowdown_pct: float) -> pd.DataFrame:
@@ -92,7 +101,7 @@ def within_budget(settings: pd.DataFrame, budget_w: float, max_slowdown_pct: flo
     at_baseline = of_baseline(summed)
     table = settings.assign(
         gpus=gpus.where(np.isfinite(gpus)).astype("Int64"),
-        watts_per_gpu=each_w,
+        power_per_gpu_w=each_w,
         counted_at=np.where(by_limit, "limit", "measured power"),
         summed_throughput=summed,
         throughput_gain_pct=100 * (summed / at_baseline.where(at_baseline > 0) - 1),
@@ -111,21 +120,22 @@ def within_budget(settings: pd.DataFrame, budget_w: float, max_slowdown_pct: flo
 
 def worth_measuring(
     model: Model, objective: str, max_slowdown_pct: float, gain_pct: float
-) -> Iterator[tuple[str, bool]]:
-    """An override that may beat `gain_pct`, and whether it lies inside the measured range."""
+) -> Step | None:
+    """A setting that may beat `gain_pct`."""
     curve = model.curve()
     time, energy = 1 + curve["slowdown_pct"] / 100, 1 - curve["energy_saving_pct"] / 100
     gains = 100 * (1 - energy * time ** OBJECTIVES[objective])
     gains = gains[curve["slowdown_pct"] <= max_slowdown_pct]
     if gains.empty:
-        return
+        return None
     step, key = _ROUNDED_TO[model.axis], _KEYS[model.axis]
     best = curve["x"][gains.index].iloc[gains.argmax()]
     rounded = step * np.ceil(best / step)  # up, which is away from the bound
     if best == model.x[0] and gains.max() >= MIN_GAIN_PCT:
-        yield f"{key}={step * np.floor(_STEP_BELOW * best / step):g}", False
-    elif gains.max() >= gain_pct + MIN_GAIN_PCT and np.abs(model.x - rounded).min() >= step:
-        yield f"{key}={rounded:g}", True
+        return Step(f"{key}={step * np.floor(_STEP_BELOW * best / step):g}", False, model)
+    if gains.max() >= gain_pct + MIN_GAIN_PCT and np.abs(model.x - rounded).min() >= step:
+        return Step(f"{key}={rounded:g}", True, model)
+    return None
 
 
 def _highest(rows: pd.DataFrame, score: "pd.Series[float]") -> pd.DataFrame:

@@ -11,15 +11,13 @@ import pandas as pd
 from gpujobs.analysis.answers.figures import (
     SETTING,
     SIMULATED,
+    TRACE_CAUTION,
     Answer,
     Figures,
     Source,
-    at_setting,
-    counted,
     figures_of,
     has_flag,
     label_columns,
-    listed,
     logarithm,
     series_labels,
 )
@@ -27,8 +25,8 @@ from gpujobs.analysis.answers.fleet import MIN_EFFECT_PCT
 from gpujobs.analysis.answers.intervals import ERROR_RATE
 from gpujobs.analysis.answers.setups import setup_changes
 from gpujobs.analysis.answers.shifts import shifts, with_verdicts
+from gpujobs.analysis.answers.wording import at_setting, counted, listed, on_model
 from gpujobs.errors import InputError
-from gpujobs.store.imported import UNKNOWN
 from gpujobs.store.plan import Label, cell_name
 from gpujobs.store.records import NOTE_SEPARATOR, Flag, Scope, Status
 
@@ -47,13 +45,12 @@ Task = tuple[tuple[str, Label], ...]  # a cell's labels, as far as both campaign
 
 def compare(old: Source, new: Source, *, threshold_pct: float = THRESHOLD_PCT) -> pd.DataFrame:
     """A verdict on the speed of each cell in `new` against `old`. See docs/answers.md."""
-    return answer(old, new, threshold_pct).table
+    return answer(figures_of(old), figures_of(new), threshold_pct).table
 
 
-def answer(old: Source, new: Source, threshold_pct: float = THRESHOLD_PCT) -> Answer:
+def answer(before: Figures, after: Figures, threshold_pct: float) -> Answer:
     if not 0 <= threshold_pct < math.inf:
         raise InputError(f"The threshold cannot be {threshold_pct}. Give a percentage from 0.")
-    before, after = figures_of(old), figures_of(new)
     if len(before.rows) and len(after.rows) and before.is_simulated != after.is_simulated:
         simulated, measured = (before, after) if before.is_simulated else (after, before)
         raise InputError(
@@ -76,13 +73,10 @@ def answer(old: Source, new: Source, threshold_pct: float = THRESHOLD_PCT) -> An
         )
 
     labels = [dict(tasks[task]) for task in table["task"]]
-    differences = setup_changes(before.folder, after.folder)
+    differences = setup_changes(before, after)
     table = table.assign(
         **{key: [own.pop(key) for own in labels] for key in SETTING},
-        series=[
-            cell_name(own) + ("" if model == UNKNOWN else f" on {model}")
-            for own, model in zip(labels, table["model"], strict=True)
-        ],
+        series=list(map(on_model, map(cell_name, labels), table["model"])),
         context_changes=NOTE_SEPARATOR.join(differences),
         simulated=before.is_simulated,
     )
@@ -145,7 +139,7 @@ def _looked_up(config: Mapping[str, Any], key: str) -> Label:
 
 def _side(figures: Figures, task_of_cell: "pd.Series[int]", is_new: bool) -> pd.DataFrame:
     rows = figures.rows[figures.rows["log_time"].notna()]
-    return rows[["run_id", "device", "unit", "higher_is_better"]].assign(
+    return rows[["run_id", "device", "unit", "higher_is_better", "is_trace"]].assign(
         is_new=is_new,
         task=rows["cell"].map(task_of_cell),
         model=rows["device_name"],
@@ -171,7 +165,7 @@ def _paired_up(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
 def _verdicts(rows: pd.DataFrame, failures: "pd.Series[int]", threshold_pct: float) -> pd.DataFrame:
     table = rows.groupby("pair").agg(
         **{key: (key, "first") for key in (*_PAIR, "higher_is_better", "is_collective")},
-        is_throttled=("is_throttled", "any"),
+        **{key: (key, "any") for key in ("is_throttled", "is_trace")},
         is_in_new=("is_new", "any"),
         sides=("is_new", "nunique"),
         sizes=("ranks", "nunique"),
@@ -211,6 +205,8 @@ def _notes(row: Any) -> Iterator[str]:
         yield "the runs differ in their number of devices"
     if row.is_throttled:
         yield "heat or a hardware slowdown held the clock down in some runs"
+    if row.is_trace:
+        yield TRACE_CAUTION
 
 
 def _findings(table: pd.DataFrame, threshold_pct: float) -> Iterator[str]:
@@ -227,25 +223,17 @@ def _findings(table: pd.DataFrame, threshold_pct: float) -> Iterator[str]:
     looks_slower = table["change_pct"] <= -max(threshold_pct, THRESHOLD_PCT)
     notable = table[table["regression"] | looks_slower | (table["verdict"] == "faster")]
     notable = notable.sort_values("change_pct", na_position="first")
-    for row in notable.head(_MAX_DESCRIBED).itertuples():
-        yield _finding(row)
+    yield from map(_finding, notable.head(_MAX_DESCRIBED).itertuples())
     # One device's loss is diluted in the mean of many.
     behind = table[table["change_pct"].clip(upper=0) - table["worst_change_pct"] >= MIN_EFFECT_PCT]
-    for row in (
-        behind.sort_values("worst_change_pct")
-        .drop_duplicates("worst_device")
-        .head(_MAX_DESCRIBED)
-        .itertuples()
-    ):
-        yield _device_finding(row)
-    for note, count in Counter(
-        note for notes in table["note"] for note in notes.split(NOTE_SEPARATOR) if note
-    ).items():
+    behind = behind.sort_values("worst_change_pct").drop_duplicates("worst_device")
+    yield from map(_device_finding, behind.head(_MAX_DESCRIBED).itertuples())
+    notes = Counter(note for own in table["note"] for note in own.split(NOTE_SEPARATOR) if note)
+    for note, count in notes.items():
         yield f"Note on {counted(count, 'cell')}: {note}."
     if table["change_low_pct"].notna().any():
-        more = " More repeats narrow them." * bool(
-            table.loc[table["verdict"] == "inconclusive", "change_low_pct"].count()
-        )
+        is_too_wide = (table["verdict"] == "inconclusive") & table["change_low_pct"].notna()
+        more = " More repeats narrow them." if is_too_wide.any() else ""
         yield (
             f"Same means within {threshold_pct:g}%. Intervals hold with 95% confidence for all "
             f"cells together.{more}"

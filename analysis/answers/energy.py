@@ -4,7 +4,7 @@ from typing import Literal
 
 import pandas as pd
 
-from gpujobs.analysis.answers.figures import SETTING, has_flag, logarithm
+from gpujobs.analysis.answers.figures import CELL, has_flag, logarithm
 from gpujobs.errors import InputError
 from gpujobs.store.records import WALL_TIME, Flag
 
@@ -37,7 +37,7 @@ def _is_on_a_timer(rows: pd.DataFrame) -> "pd.Series[bool]":
     """Such a program does less work under a low limit, though each run counts as 1."""
     tasks = rows[(rows["work"] == 1) & (rows["metric"] != WALL_TIME)]
     tasks = tasks.assign(log_seconds=logarithm(tasks["seconds"]))
-    means = tasks.groupby(["series", *SETTING])[["log_time", "log_seconds"]].mean().dropna()
+    means = tasks.groupby(CELL)[["log_time", "log_seconds"]].mean().dropna()
     centred = means - means.groupby("series").transform("mean")
     sums = centred.mul(centred["log_time"], axis="index").groupby("series").sum()
     pace = means["log_time"].groupby("series")

@@ -8,24 +8,30 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from gpujobs.analysis.answers.wording import listed, on_model
 from gpujobs.analysis.campaign import Campaign, label_table, load, unlabelled
+from gpujobs.analysis.context import Record, node_records
 from gpujobs.analysis.overhead import UNPROFILED
 from gpujobs.store.campaign import CampaignFolder
-from gpujobs.store.imported import UNKNOWN
-from gpujobs.store.plan import DEFAULT, Label, cell_name
-from gpujobs.store.records import WALL_TIME, Flag, Status
+from gpujobs.store.plan import Label, cell_name
+from gpujobs.store.records import WALL_TIME, Flag, Scope, Status
 
 Source = Campaign | str | os.PathLike[str]
 
 SETTING = ["power_limit", "clock"]
+CELL = ["series", *SETTING]
+WHO = ["host", "device"]
 NO_RUNS = "The campaign has no finished, unprofiled run. See `gpujobs status`."
 SIMULATED = "These figures are SIMULATED: no real device was measured."
+TRACE_CAUTION = "the time of an imported trace is its length, which may not be the program's"
 
+_TRACES = ("nvidia-smi", "dmon")
 _KIND = ["cell", "device_name", "metric", "unit"]
 
 
@@ -45,9 +51,23 @@ class Figures:
     cells: list[Mapping[str, Label]]
     folder: CampaignFolder
 
-    @property
+    @cached_property
     def is_simulated(self) -> bool:
         return bool((self.rows["backend"] == "simulated").any())
+
+    @cached_property
+    def nodes(self) -> list[Record]:
+        """The context of each node and job."""
+        return node_records(self.folder)
+
+    @property
+    def own_speeds(self) -> pd.DataFrame:
+        """The rows that tell one device's speed from another's.
+
+        In a collective run the fast devices wait for the slow one, and a trace lasts as long as
+        its logger ran.
+        """
+        return self.rows[(self.rows["scope"] == Scope.DEVICE) & ~self.rows["is_trace"]]
 
     @property
     def left_out(self) -> str:
@@ -58,7 +78,10 @@ class Figures:
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
         """Put the labels of each row's series first, and say whether it is simulated."""
         table = table.assign(simulated=self.is_simulated).reset_index(drop=True)
-        labels = label_columns([self.labels[series] for series in table["series"]])
+        # Those of every series, or else of the plan, so that an empty table has the same columns.
+        known = list(self.labels.values()) or list(map(series_labels, self.cells))
+        places = pd.Index(list(self.labels), dtype=str).get_indexer(pd.Index(table["series"]))
+        labels = label_columns(known).iloc[places].reset_index(drop=True)
         taken = {name: f"{name}_setting" for name in table.columns}
         return pd.concat([labels.rename(columns=taken), table], axis="columns")
 
@@ -75,13 +98,16 @@ def figures_of(source: Source) -> Figures:
     cells = list(origin.labels)
     unprofiled = [index for index, cell in enumerate(cells) if cell["profiler"] == UNPROFILED]
     runs = origin.runs[origin.runs["cell"].isin(unprofiled)]
-    rows = devices[devices["primary"].astype(bool)].merge(runs[["run_id", "block", "cell"]])
+    is_trace = runs["source_kind"].isin(_TRACES) if folder.plan.is_imported else False
+    of_run = runs[["run_id", "block", "cell"]].assign(is_trace=is_trace)
+    rows = devices[devices["primary"].astype(bool)].merge(of_run)
     rows = _with_work_counted(rows, cells)
 
     kinds = rows[_KIND].drop_duplicates()
     names, labels = _named_series(kinds.to_numpy().tolist(), cells)
     settings = {key: [str(cells[cell][key]) for cell in kinds["cell"]] for key in SETTING}
-    rows = rows.merge(kinds.assign(series=names, **settings), on=_KIND)
+    kinds = kinds.assign(series=names, **settings).astype(dict.fromkeys(CELL, str))
+    rows = rows.merge(kinds, on=_KIND)
     log_value = logarithm(rows["value"])
     rows["log_time"] = log_value.where(~rows["higher_is_better"].astype(bool), -log_value)
     # A table may give watts and a rate, but no duration.
@@ -125,7 +151,7 @@ def _named_series(
     for cell, model, metric, unit in kinds:
         own = series_labels(cells[cell])
         if (key := (frozenset(own.items()), model, metric, unit)) not in known:
-            name = cell_name(own) + ("" if model == UNKNOWN else f" on {model}")
+            name = on_model(cell_name(own), model)
             while name in labels:
                 name += f" ({metric}, {unit})"
             known[key], labels[name] = name, own | {"device_name": model}
@@ -136,9 +162,8 @@ def _named_series(
 def label_columns(labels: list[dict[str, Label]]) -> pd.DataFrame:
     others = dict.fromkeys(key for own in labels for key in own if key != "device_name")
     columns = list({"benchmark": None, **others, "device_name": None})
-    return (
-        label_table(labels).reindex(columns=columns).rename(columns={"devices": "devices_setting"})
-    )
+    table = label_table(labels).reindex(columns=columns).astype({"device_name": str})
+    return table.rename(columns={"devices": "devices_setting"})
 
 
 def logarithm(values: "pd.Series[float]") -> "pd.Series[float]":
@@ -151,28 +176,9 @@ def percent(log_ratio: Any) -> Any:
         return 100 * np.expm1(log_ratio)
 
 
+def speed_unit(rows: pd.DataFrame) -> "pd.Series[str]":
+    return rows["unit"].where(rows["higher_is_better"].astype(bool), "per " + rows["unit"])
+
+
 def has_flag(rows: pd.DataFrame, flag: Flag) -> "pd.Series[bool]":
     return rows["flags"].isin([text for text in rows["flags"].unique() if flag in text.split(",")])
-
-
-def setting_name(power_limit: str, clock: str) -> str:
-    limit = f"{power_limit} W" if _is_number(power_limit) else f"power_limit={power_limit}"
-    locked = f"{clock} MHz" if _is_number(clock) else f"clock={clock}"
-    parts = [text for text, label in ((limit, power_limit), (locked, clock)) if label != DEFAULT]
-    return " and ".join(parts) or DEFAULT
-
-
-def at_setting(power_limit: str, clock: str) -> str:
-    return "" if power_limit == clock == DEFAULT else f" at {setting_name(power_limit, clock)}"
-
-
-def listed(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
-
-
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
-
-
-def _is_number(label: str) -> bool:
-    return label.replace(".", "", 1).isdigit()

@@ -5,39 +5,30 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from gpujobs.analysis.answers.figures import SETTING, Source, figures_of, logarithm, percent
+from gpujobs.analysis.answers.figures import CELL, WHO, logarithm, percent
 from gpujobs.analysis.answers.intervals import ERROR_RATE, t_quantile
 from gpujobs.store.imported import UNKNOWN
-from gpujobs.store.records import Scope
 
 MIN_EFFECT_PCT = 5.0
 # Boards' power sensors differ by up to 5%, so energy must stand out further than time.
 _ENERGY_ALLOWANCE_PCT = 5.0
 _MAD_TO_SIGMA = 1.4826  # for a normal distribution
 _MEDIAN_TO_MEAN_ERROR = 1.2533
-_CELL = ["series", *SETTING]
 READINGS = ["mean_power_w", "enforced_limit_w", "mean_clock_mhz", "max_temperature_c"]
 
 _Reduction = Literal["count", "min", "max", "median", "sum"]
 
 
-def standings(source: Source, min_effect_pct: float = MIN_EFFECT_PCT) -> pd.DataFrame:
-    figures = figures_of(source)
-    return figures.labelled(against_peers(figures.rows, min_effect_pct))
-
-
 def against_peers(rows: pd.DataFrame, min_effect_pct: float = MIN_EFFECT_PCT) -> pd.DataFrame:
     """One row for each cell and device. `is_judged` is False where there is too little to go by."""
-    # In a collective run the fast devices wait for the slow one, so none has a speed of its own.
-    rows = rows[(rows["scope"] == Scope.DEVICE) & (rows["device"] != UNKNOWN)]
-    grouped = rows.groupby([*_CELL, "host", "device"], sort=False)
+    grouped = rows[rows["device"] != UNKNOWN].groupby([*CELL, *WHO], sort=False)
     logs = grouped[["log_time", "log_energy"]]
     medians, variances, counts = (
         part.reset_index(drop=True) for part in (logs.median(), logs.var(), logs.count())
     )
     table = grouped[["metric", "unit"]].first().join(grouped[["value", *READINGS]].median())
     table = table.reset_index().assign(runs=counts["log_time"])
-    cell = table.groupby(_CELL, sort=False).ngroup()
+    cell = table.groupby(CELL, sort=False).ngroup()
     tail = ERROR_RATE / max(1, medians.count().sum())
 
     def judged(column: str, least_pct: float) -> pd.DataFrame:

@@ -20,10 +20,6 @@ from gpujobs.store.plan import DEFAULT
 MIN_POINTS = 3
 _CURVE_POINTS = 101
 _HELD = {"limit_w": "clock", "clock_mhz": "power_limit"}  # at the baseline's, as the other varies
-_COLUMNS = [
-    *("series", "axis", "x", "mean_power_w", "slowdown_pct", "energy_saving_pct"),
-    *("power_error_pct", "time_error_pct", "points", "simulated"),
-]
 
 
 @dataclass(frozen=True)
@@ -64,35 +60,44 @@ class Model:
         return float(power), float(time)
 
 
-def models(settings: pd.DataFrame) -> Iterator[Model]:
-    """For each series of a setting table, along each axis that has enough points."""
+@dataclass(frozen=True)
+class Sweep:
+    """The settings of a series that differ from its baseline along one axis only."""
+
+    series: str
+    axis: str  # limit_w or clock_mhz
+    settings: pd.DataFrame
+    baseline: "pd.Series[Any]"
+
+    def model(self) -> Model | None:
+        """None with too few points."""
+        ratios = np.column_stack(
+            [
+                self.settings["mean_power_w"],
+                1 + self.settings["slowdown_pct"] / 100,
+                1 - self.settings["energy_saving_pct"] / 100,
+            ]
+        )
+        points = pd.DataFrame(ratios, self.settings[self.axis]).dropna().groupby(level=0).mean()
+        if len(points) < MIN_POINTS:
+            return None
+        return Model(self.series, self.axis, points.index.to_numpy(), np.log(points.to_numpy()))
+
+
+def sweeps(settings: pd.DataFrame) -> Iterator[Sweep]:
+    """Those of a setting table that have two settings or more."""
     for series, rows in settings.groupby("series", sort=False):
         baseline = rows[rows["is_baseline"]].iloc[0]
         for axis, held in _HELD.items():
-            line = rows[rows[held] == baseline[held]]
+            line = rows[rows[held] == baseline[held]].dropna(subset=axis)
             if axis == "clock_mhz":  # a clock that is free to move has no one place on the axis
                 line = line[line["clock"] != DEFAULT]
-            ratios = np.column_stack(
-                [
-                    line["mean_power_w"],
-                    1 + line["slowdown_pct"] / 100,
-                    1 - line["energy_saving_pct"] / 100,
-                ]
-            )
-            points = pd.DataFrame(ratios, line[axis]).dropna().groupby(level=0).mean()
-            if len(points) >= MIN_POINTS:
-                yield Model(str(series), axis, points.index.to_numpy(), np.log(points.to_numpy()))
+            if len(line) > 1:
+                yield Sweep(str(series), axis, line, baseline)
 
 
-def curves(settings: pd.DataFrame) -> pd.DataFrame:
-    """Each model over its measured range, with its cross-validated error."""
-    parts = []
-    for model in models(settings):
-        power_error, time_error = model.errors_pct()
-        curve = model.curve().assign(series=model.series, axis=model.axis, points=len(model.x))
-        parts.append(curve.assign(power_error_pct=power_error, time_error_pct=time_error))
-    table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
-    return table.assign(simulated=any(settings["simulated"])).reindex(columns=_COLUMNS)
+def models(settings: pd.DataFrame) -> Iterator[Model]:
+    return filter(None, map(Sweep.model, sweeps(settings)))
 
 
 def _through(x: Floats, logs: Floats, wanted: ArrayLike) -> Any:

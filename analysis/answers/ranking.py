@@ -1,8 +1,6 @@
 """A Folding@home species for each model of device, from its measured speed."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,23 +11,20 @@ from gpujobs.analysis.answers.figures import (
     Answer,
     Figures,
     Source,
-    counted,
     figures_of,
     percent,
+    speed_unit,
 )
-from gpujobs.analysis.answers.listings import listings_by_name, spelling, vendor_of
-from gpujobs.analysis.answers.scale import SPECIES_PER_DOUBLING, Scale, joint_fit
+from gpujobs.analysis.answers.listings import agreement, vendor_of, with_listings
+from gpujobs.analysis.answers.scale import SPECIES_PER_DOUBLING, File, Scale, ScaleFiles, joint_fit
 from gpujobs.analysis.answers.settings import baselines
+from gpujobs.analysis.answers.wording import counted
 from gpujobs.errors import InputError
 from gpujobs.store.imported import UNKNOWN
 from gpujobs.store.plan import DEFAULT, cell_name
-from gpujobs.store.records import Scope
-
-File = str | os.PathLike[str]
 
 MIN_RUNS = 3
 NO_MODELS = "No finished, unprofiled run has both a device_name and a speed of its own."
-_MIN_FOR_A_CORRELATION = 3
 _ENTRANT = ["device_name", "backend"]
 _COLUMNS = [
     *("device_name", "vendor", "species", "score", "unit", "runs", "workloads", "spread_pct"),
@@ -47,38 +42,28 @@ def species(
     min_runs: int = MIN_RUNS,
 ) -> pd.DataFrame:
     """A species from 0 to 255 for each device_name, fastest first. See docs/answers.md."""
-    return answer(campaign, where, scale, save_scale, gpus_txt, min_runs).table
+    files = ScaleFiles(scale, save_scale)
+    return answer(figures_of(campaign), files, where, gpus_txt, min_runs).table
 
 
 def answer(
-    campaign: Source,
+    figures: Figures,
+    files: ScaleFiles,
     where: str | None = None,
-    scale: File | None = None,
-    save_scale: File | None = None,
     gpus_txt: File | None = None,
     min_runs: int = MIN_RUNS,
 ) -> Answer:
     if min_runs < 1:
         raise InputError(f"A species cannot rest on {min_runs} runs. Ask for 1 or more.")
-    saved = Scale.read(scale) if scale else None
-    if (
-        save_scale
-        and Path(save_scale).exists()
-        and not (scale and Path(scale).samefile(save_scale))
-    ):
-        raise InputError(
-            f"{save_scale} exists. Choose another name, or also give it as --scale to extend it."
-        )
-    figures = figures_of(campaign)
-    speeds = _speeds(figures)
+    speeds, saved = _speeds(figures), files.saved
     table, used = ranked(speeds, saved, min_runs)
     if saved and len(table) and table["score"].isna().all():
         raise InputError(
-            f"No model has {counted(min_runs, 'run')} and a workload that {scale} knows. "
+            f"No model has {counted(min_runs, 'run')} and a workload that {files.source} knows. "
             "Use a scale saved from the same benchmarks, or start a new one."
         )
     if gpus_txt:
-        table = _with_listings(table, gpus_txt)
+        table = with_listings(table, gpus_txt)
     sentences = list(_sentences(table, used, saved is not None, min_runs))
     if held := speeds.loc[(speeds[SETTING] != DEFAULT).any(axis=1), "device_name"].nunique():
         sentences.append(
@@ -86,14 +71,11 @@ def answer(
             "clock, so their highest setting is used."
         )
     if gpus_txt:
-        sentences += _agreement(table)
+        sentences += agreement(table)
     if where is not None:
         count, table = len(table), table[admitted(table, where)].reset_index(drop=True)
         sentences.insert(0, f"{where} admits {len(table):,} of {counted(count, 'model')}.")
-    if save_scale:
-        if not used or figures.is_simulated:
-            raise InputError("No measured model has a species, so there is no scale to save.")
-        used.write(Path(save_scale))
+    files.save(None if figures.is_simulated else used)
     return figures.answer(table.assign(simulated=figures.is_simulated), sentences)
 
 
@@ -105,9 +87,7 @@ def ranked(
     Each back end of a model is scored apart, and the model takes the best.
     """
     speeds = speeds.assign(entrant=speeds.groupby(_ENTRANT).ngroup())
-    cells = speeds.groupby([*_ENTRANT, "entrant", "workload"], as_index=False)[
-        ["log_speed"]
-    ].median()
+    cells = speeds.groupby([*_ENTRANT, "entrant", "workload"])["log_speed"].median().reset_index()
     table = speeds.groupby("entrant").agg(
         **{name: (name, "first") for name in _ENTRANT},
         runs=("log_speed", "size"),
@@ -132,23 +112,19 @@ def ranked(
     )
     table = table.sort_values(["score", "runs"], ascending=False).drop_duplicates("device_name")
     has_cuda = table["device_name"].isin(speeds.loc[speeds["backend"] == "cuda", "device_name"])
-    table["vendor"] = [
-        vendor_of(name) or "NVIDIA" * cuda
-        for name, cuda in zip(table["device_name"], has_cuda, strict=True)
-    ]
+    vendor = table["device_name"].map(vendor_of).astype(str)
+    table["vendor"] = vendor.mask(has_cuda & (vendor == ""), "NVIDIA")
+    table = table.reset_index(drop=True)
     if table["score"].isna().all():
-        return table.assign(species=0)[_COLUMNS].reset_index(drop=True), None
+        return table.assign(species=0)[_COLUMNS], None
     lowest = saved.lowest_score if saved else float(table["score"].min())
     scale = Scale({str(name): ease for name, ease in eases.items()}, lowest)
-    return table.assign(species=scale.species(table["score"]))[_COLUMNS].reset_index(
-        drop=True
-    ), scale
+    return table.assign(species=scale.species(table["score"]))[_COLUMNS], scale
 
 
 def _speeds(figures: Figures) -> pd.DataFrame:
-    rows = figures.rows
-    is_own = (rows["scope"] == Scope.DEVICE) & (rows["device_name"] != UNKNOWN)
-    rows = rows[is_own & rows["log_time"].notna()]
+    rows = figures.own_speeds
+    rows = rows[(rows["device_name"] != UNKNOWN) & rows["log_time"].notna()]
     # A limit that starves one model and not another says nothing of their speeds as they are sold.
     rows = rows.merge(baselines(rows))
     key = ["series", "unit"]
@@ -159,12 +135,11 @@ def _speeds(figures: Figures) -> pd.DataFrame:
         for series, unit in kinds.to_numpy()
     ]
     rows = rows.merge(kinds, on=key)
-    unit = rows["unit"].where(rows["higher_is_better"].astype(bool), "per " + rows["unit"])
     # An imported table can give the back end only as a label.
     labelled = {name: str(own.get("backend", "")).lower() for name, own in figures.labels.items()}
     backend = rows["backend"].mask(rows["backend"] == "", rows["series"].map(labelled))
     return rows[["device_name", "workload", *SETTING]].assign(
-        backend=backend, unit=unit, log_speed=-rows["log_time"]
+        backend=backend, unit=speed_unit(rows), log_speed=-rows["log_time"]
     )
 
 
@@ -175,22 +150,6 @@ def _cuda_speedups(cells: pd.DataFrame) -> "pd.Series[float]":
     )
     both = by_backend.reindex(columns=["cuda", "opencl"])
     return (both["cuda"] - both["opencl"]).groupby("device_name").mean().apply(np.exp)
-
-
-def _with_listings(table: pd.DataFrame, path: File) -> pd.DataFrame:
-    by_name = listings_by_name(path)
-    found = [by_name.get(spelling(name), []) for name in table["device_name"]]
-    vendors = [
-        vendor or next((listing.vendor for listing in own), "")
-        for vendor, own in zip(table["vendor"], found, strict=True)
-    ]
-    highest = [
-        max((x.species for x in own if x.species is not None and x.vendor == vendor), default=None)
-        for vendor, own in zip(vendors, found, strict=True)
-    ]
-    table = table.assign(vendor=vendors)
-    table.insert(_COLUMNS.index("score"), "listed_species", pd.Series(highest, dtype="Int64"))
-    return table
 
 
 def _sentences(
@@ -224,27 +183,3 @@ def _sentences(
             f"CUDA runs at {speedups.median():.2f} times the speed of OpenCL, in the median of "
             f"{counted(len(speedups), 'model')} ({speedups.min():.2f} to {speedups.max():.2f})."
         )
-
-
-def _agreement(table: pd.DataFrame) -> Iterator[str]:
-    """GPUs.txt has a scale of its own for each vendor, so only the order can be compared."""
-    yield f"GPUs.txt lists {table['listed_species'].count():,} of the {len(table):,} by name."
-    both = table[(table["species"] > 0) & (table["listed_species"].fillna(0) > 0)]
-    for vendor, own in both.groupby("vendor"):
-        listed = own["listed_species"].astype(int)
-        if len(own) < _MIN_FOR_A_CORRELATION or listed.nunique() == 1:
-            continue
-        text = (
-            f"For {counted(len(own), f'{vendor} model')}, its order and the measured one have a "
-            f"rank correlation of {listed.rank().corr(own['score'].rank()):.2f}."
-        )
-        scores, places = own["score"].to_numpy(), listed.to_numpy()
-        ratios = np.where(places[:, None] < places, scores[:, None] / scores, 0)
-        if ratios.max() > 1:
-            fast, slow = (own.iloc[int(i)] for i in np.unravel_index(ratios.argmax(), ratios.shape))
-            text += (
-                f" It puts {fast['device_name']} ({fast['listed_species']}) below "
-                f"{slow['device_name']} ({slow['listed_species']}), though the first is "
-                f"{ratios.max():.2f} times as fast."
-            )
-        yield text

@@ -13,11 +13,14 @@ import pandas as pd
 
 from gpujobs.errors import InputError
 from gpujobs.formats.text import read_text
+from gpujobs.store import FORMAT_VERSION, refuse_newer
 from gpujobs.store.files import write_json
+
+File = str | os.PathLike[str]
 
 SPECIES_PER_DOUBLING = 4  # so each is 19% faster than the last, well above a score's noise
 MAX_SPECIES = 255
-_VERSION = 1
+_VERSION_KEY = "gpujobs_species_scale"
 
 
 @dataclass(frozen=True)
@@ -30,25 +33,47 @@ class Scale:
         return (1 + steps).clip(1, MAX_SPECIES).fillna(0).astype(int)
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> Self:
+    def read(cls, path: Path) -> Self:
         try:
-            stored = json.loads(read_text(path))
+            text = read_text(path)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        try:
+            stored = json.loads(text)
+            refuse_newer(path, stored[_VERSION_KEY])
             workloads = {name: float(effect) for name, effect in stored["workloads"].items()}
             scale = cls(workloads, float(stored["lowest_score"]))
             numbers = [*workloads.values(), math.log(scale.lowest_score)]
-            if stored["gpujobs_species_scale"] == _VERSION and all(map(math.isfinite, numbers)):
+            if all(map(math.isfinite, numbers)):
                 return scale
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             pass
         raise InputError(f"{path} is not a scale that this gpujobs reads. --save-scale writes one.")
 
     def write(self, path: Path) -> None:
         try:
-            write_json(path, {"gpujobs_species_scale": _VERSION, **vars(self)})
+            write_json(path, {_VERSION_KEY: FORMAT_VERSION, **vars(self)})
         except OSError as error:
             raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+class ScaleFiles:
+    """The scale to keep to, if any, and where to save the one that is used."""
+
+    def __init__(self, source: File | None = None, target: File | None = None) -> None:
+        self.source, self.target = source, target
+        self.saved = Scale.read(Path(source)) if source else None
+        if target and Path(target).exists() and not (source and Path(source).samefile(target)):
+            raise InputError(
+                f"{target} exists. Choose another name, or also give it as --scale to extend it."
+            )
+
+    def save(self, measured: Scale | None) -> None:
+        if not self.target:
+            return
+        if not measured:
+            raise InputError("No measured model has a species, so there is no scale to save.")
+        measured.write(Path(self.target))
 
 
 def joint_fit(
@@ -76,9 +101,8 @@ def joint_fit(
     effects = lsqr(design, target, atol=1e-13, btol=1e-13, iter_lim=100 * design.shape[1])[0]
     speeds, eases = np.split(effects, [len(entrants)])
     shift = 0 if fixed else eases.mean()
-    return pd.Series(speeds + shift, entrants), pd.Series(
-        {**fixed, **dict(zip(workloads, eases - shift, strict=True))}, dtype=float
-    )
+    fitted = dict(zip(workloads, eases - shift, strict=True))
+    return pd.Series(speeds + shift, entrants), pd.Series({**fixed, **fitted}, dtype=float)
 
 
 def _is_linked(cells: pd.DataFrame, fixed: Mapping[str, float]) -> "pd.Series[bool]":

@@ -7,22 +7,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpujobs.analysis.answers.energy import HostPower, comparable
-from gpujobs.analysis.answers.figures import (
-    SETTING,
-    Source,
-    figures_of,
-    has_flag,
-    percent,
-    setting_name,
-)
+from gpujobs.analysis.answers.figures import CELL, TRACE_CAUTION, Figures, has_flag, percent
 from gpujobs.analysis.answers.intervals import against_baseline
+from gpujobs.analysis.answers.wording import setting_name
 from gpujobs.store.plan import DEFAULT
 from gpujobs.store.records import NOTE_SEPARATOR, Flag, Scope
 
 # Each objective is energy times this power of time.
 OBJECTIVES = {"energy": 0, "edp": 1, "ed2p": 2}
 
-_KEY = ["series", *SETTING]
 _READ_BACK = {"limit_w": ("enforced_limit_w", "median"), "clock_mhz": ("mean_clock_mhz", "median")}
 _CAUTIONS = {
     Flag.THROTTLED: "heat or a hardware slowdown held the clock down in some runs",
@@ -41,15 +34,16 @@ _ESTIMATES = (
 )
 
 
-def setting_table(source: Source, host_power: HostPower = None) -> pd.DataFrame:
-    figures = figures_of(source)
-    return figures.labelled(compared(comparable(figures.rows, host_power)))
+def setting_table(
+    figures: Figures, objective: str = "energy", host_power: HostPower = None
+) -> pd.DataFrame:
+    return compared(comparable(figures.rows, host_power), objective)
 
 
 def compared(rows: pd.DataFrame, objective: str = "energy") -> pd.DataFrame:
     """One row for each series and setting, the baseline first. `gain_pct` is the objective's."""
     table = _described(rows)
-    runs = _runs(rows).merge(table[_KEY].reset_index(names="place"), on=_KEY)
+    runs = _runs(rows).merge(table[CELL].reset_index(names="place"), on=CELL)
     runs["log_energy"] = runs["log_energy"].where(table["has_energy"].to_numpy()[runs["place"]])
     columns = {str(name): column.to_numpy() for name, column in runs.items()}
     estimates = np.full((len(table), len(_ESTIMATES)), np.nan)
@@ -63,13 +57,13 @@ def compared(rows: pd.DataFrame, objective: str = "energy") -> pd.DataFrame:
 
 def baselines(rows: pd.DataFrame) -> pd.DataFrame:
     """Each series with its default setting, or else its highest."""
-    table = _highest_first(rows.groupby(_KEY, sort=False).agg(**_READ_BACK).reset_index())
-    return table.loc[table["is_baseline"], _KEY]
+    table = _highest_first(rows.groupby(CELL, sort=False).agg(**_READ_BACK).reset_index())
+    return table.loc[table["is_baseline"], CELL]
 
 
 def _described(rows: pd.DataFrame) -> pd.DataFrame:
     cautions = {text: has_flag(rows, flag) for flag, text in _CAUTIONS.items()}
-    cautions[_TIMED] = rows["is_timed"]
+    cautions |= {_TIMED: rows["is_timed"], TRACE_CAUTION: rows["is_trace"]}
     # A device with no sensor at all says nothing about which setting can be trusted.
     is_metered = rows["log_energy"].notna()
     has_sensor = is_metered.groupby([rows["series"], rows["device"]]).transform("any")
@@ -81,7 +75,7 @@ def _described(rows: pd.DataFrame) -> pd.DataFrame:
         limit_share=np.where(has_flag(rows, Flag.SHARED_SENSOR), 0.5, 1),
         includes_cpu=has_flag(rows, Flag.INCLUDES_CPU),
         **cautions,
-    ).groupby(_KEY, sort=False)
+    ).groupby(CELL, sort=False)
     table = grouped.agg(
         **{
             name: (name, "first") for name in ("metric", "unit", "higher_is_better", "energy_scope")
@@ -133,13 +127,13 @@ def _runs(rows: pd.DataFrame) -> pd.DataFrame:
     logs = rows[["log_time", "log_energy"]]
     offsets = logs - logs.groupby(run).transform("mean")
     logs = logs - offsets.groupby([rows["series"], rows["device"]]).transform("mean")
-    known = rows[[*_KEY, "run_id", "block"]].assign(is_split=has_flag(rows, Flag.UNPAIRED))
-    keys = [*_KEY, "run_id", "block"]
+    known = rows[[*CELL, "run_id", "block"]].assign(is_split=has_flag(rows, Flag.UNPAIRED))
+    keys = [*CELL, "run_id", "block"]
     means = known.join(logs).groupby(keys, sort=False).mean()
     device = pd.Series(pd.factorize(rows["device"])[0], rows.index)
     first_device = known.assign(device=device).groupby(keys, sort=False)["device"].min()
     runs = means.assign(is_split=means["is_split"] > 0, device=first_device).reset_index()
-    return runs.assign(turn=runs.groupby([*_KEY, "device"]).cumcount())
+    return runs.assign(turn=runs.groupby([*CELL, "device"]).cumcount())
 
 
 def _blocks(runs: dict[str, NDArray[Any]], is_paired: bool) -> tuple[NDArray[Any], bool]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gpujobs.analysis.context import node_records
+from gpujobs.analysis.answers.figures import Figures
 from gpujobs.context.differences import Change, changes
 from gpujobs.store.campaign import CampaignFolder
 
@@ -17,9 +17,9 @@ _MAX_CHARS = 60
 _LIKELIEST = ("config.", "gpus.", "binaries.", "programs.", "modules.", "packages.")
 
 
-def setup_changes(old: CampaignFolder, new: CampaignFolder) -> list[str]:
+def setup_changes(old: Figures, new: Figures) -> list[str]:
     """Each in words, the likeliest causes of a change in speed first."""
-    found = [*_config_changes(old, new), *changes(node_records(old), node_records(new))]
+    found = [*_config_changes(old.folder, new.folder), *changes(old.nodes, new.nodes)]
     found = [change for change in found if change.key != "executable"]
     found.sort(key=lambda change: [*map(change.key.startswith, _LIKELIEST), True].index(True))
     return [f"{change.key}: {_shown(change.old)} -> {_shown(change.new)}" for change in found]

@@ -10,55 +10,44 @@ import pandas as pd
 from gpujobs.analysis.answers.causes import UNEXPLAINED, likely_causes
 from gpujobs.analysis.answers.figures import (
     NO_RUNS,
+    SETTING,
+    WHO,
     Answer,
     Figures,
     Source,
-    at_setting,
-    counted,
     figures_of,
 )
 from gpujobs.analysis.answers.fleet import MIN_EFFECT_PCT, against_peers
 from gpujobs.analysis.answers.retest import retest_command
+from gpujobs.analysis.answers.wording import at_setting, counted
 from gpujobs.errors import InputError
 from gpujobs.store.imported import UNKNOWN
 from gpujobs.store.records import Scope
 
 _MAX_DESCRIBED = 20
-_WHO = ["host", "device"]
 _COLUMNS = [
-    *(*_WHO, "finding", "effect_pct", "slowdown_pct", "extra_energy_pct", "cause"),
-    *(
-        "power_limit",
-        "clock",
-        "value",
-        "unit",
-        "peers",
-        "cells_flagged",
-        "cells",
-        "series",
-        "retest",
-    ),
+    *(*WHO, "finding", "effect_pct", "slowdown_pct", "extra_energy_pct", "cause"),
+    *(*SETTING, "value", "unit", "peers", "cells_flagged", "cells", "series", "retest"),
 ]
 
 
 def outliers(campaign: Source, *, min_effect_pct: float = MIN_EFFECT_PCT) -> pd.DataFrame:
     """One row for each device that stands out, in its worst cell. See docs/answers.md."""
-    return answer(campaign, min_effect_pct).table
+    return answer(figures_of(campaign), min_effect_pct).table
 
 
-def answer(campaign: Source, min_effect_pct: float = MIN_EFFECT_PCT) -> Answer:
+def answer(figures: Figures, min_effect_pct: float = MIN_EFFECT_PCT) -> Answer:
     if not 0 <= min_effect_pct < math.inf:
         raise InputError(f"The least effect cannot be {min_effect_pct}. Give a percentage from 0.")
-    figures = figures_of(campaign)
-    standings = against_peers(figures.rows, min_effect_pct)
+    standings = against_peers(figures.own_speeds, min_effect_pct)
     judged = standings[standings["is_judged"]]
     table = _worst_cells(judged)
-    table["cause"] = likely_causes(table, judged, figures)
+    table["cause"] = pd.Series(likely_causes(table, judged, figures), table.index, str)
     table["retest"] = _retest(table, judged, figures) if len(table) else ""
     table = figures.labelled(table[_COLUMNS])
-    table = table[[*_WHO, *table.columns.drop(_WHO)]]
+    table = table[[*WHO, *table.columns.drop(WHO)]]
 
-    count = len(judged.drop_duplicates(_WHO))
+    count = len(judged.drop_duplicates(WHO))
     findings = list(_findings(table, count, min_effect_pct))
     remarks = [*_ahead(judged), *_gaps(figures, standings, count)]
     parts = {"headline": findings[:1], "devices": findings[1 : 1 + _MAX_DESCRIBED]}
@@ -76,14 +65,14 @@ def answer(campaign: Source, min_effect_pct: float = MIN_EFFECT_PCT) -> Answer:
 
 def _worst_cells(judged: pd.DataFrame) -> pd.DataFrame:
     is_slow, is_hungry = judged["is_slow"], judged["is_hungry"]
-    of_device = (is_slow | is_hungry).groupby([judged[column] for column in _WHO])
+    of_device = (is_slow | is_hungry).groupby([judged[column] for column in WHO])
     table = judged.assign(
         finding=np.select([is_slow & is_hungry, is_slow], ["slow and hungry", "slow"], "hungry"),
         effect_pct=judged["slowdown_pct"].where(is_slow, judged["extra_energy_pct"]),
         cells_flagged=of_device.transform("sum"),
         cells=of_device.transform("size"),
     )[is_slow | is_hungry]
-    return table.sort_values(["is_slow", "effect_pct"], ascending=False).drop_duplicates(_WHO)
+    return table.sort_values(["is_slow", "effect_pct"], ascending=False).drop_duplicates(WHO)
 
 
 def _retest(flagged: pd.DataFrame, judged: pd.DataFrame, figures: Figures) -> str:
@@ -91,9 +80,9 @@ def _retest(flagged: pd.DataFrame, judged: pd.DataFrame, figures: Figures) -> st
         model=judged["series"].map({s: own["device_name"] for s, own in figures.labels.items()}),
         distance=judged["slowdown_pct"].abs(),
     )
-    typical = devices.groupby([*_WHO, "model"])["distance"].max().sort_values().reset_index()
-    suspects = flagged[_WHO].merge(typical).assign(is_flagged=True)
-    ordered = pd.concat([suspects, typical.assign(is_flagged=False)]).drop_duplicates(_WHO)
+    typical = devices.groupby([*WHO, "model"])["distance"].max().sort_values().reset_index()
+    suspects = flagged[WHO].merge(typical).assign(is_flagged=True)
+    ordered = pd.concat([suspects, typical.assign(is_flagged=False)]).drop_duplicates(WHO)
     return retest_command(figures.folder.plan, ordered.reset_index(drop=True))
 
 
@@ -129,7 +118,7 @@ def _finding(row: Any) -> str:
 
 def _ahead(judged: pd.DataFrame) -> Iterator[str]:
     """A slow majority is the norm, so only the few that are well can give it away."""
-    ahead = judged[judged["is_ahead"]].sort_values("slowdown_pct").drop_duplicates(_WHO)
+    ahead = judged[judged["is_ahead"]].sort_values("slowdown_pct").drop_duplicates(WHO)
     if len(ahead):
         first = ahead.iloc[0]
         yield (
@@ -140,12 +129,14 @@ def _ahead(judged: pd.DataFrame) -> Iterator[str]:
 
 
 def _gaps(figures: Figures, standings: pd.DataFrame, judged: int) -> Iterator[str]:
-    if alone := len(standings.drop_duplicates(_WHO)) - judged:
+    if alone := len(standings.drop_duplicates(WHO)) - judged:
         yield (
             f"{counted(alone, 'device')} could not be judged. That takes three of one model in one "
             "cell, or two with repeats."
         )
     if (figures.rows["scope"] == Scope.JOB).any():
         yield "Collective runs are left out, since no device has a speed of its own in them."
-    if (figures.rows["device"] == UNKNOWN).any():
+    if figures.rows["is_trace"].any():
+        yield "Imported traces are left out, since the length of one is no device's speed."
+    if (figures.own_speeds["device"] == UNKNOWN).any():
         yield "Runs that name no device are left out. Import them with a device column."

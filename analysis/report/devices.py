@@ -11,14 +11,11 @@ from matplotlib.ticker import MaxNLocator
 from gpujobs.analysis.answers.fleet import MIN_EFFECT_PCT, against_peers
 from gpujobs.analysis.report import canvas
 from gpujobs.analysis.report.blocks import Block, absent, first, note, tabulated
-from gpujobs.analysis.report.material import NO_FIGURES, Material
+from gpujobs.analysis.report.material import Material
 
 
 def fleet(material: Material) -> Iterator[Block]:
-    if material.rows.empty:
-        yield NO_FIGURES
-        return
-    judged = against_peers(material.figures.rows).query("is_judged")
+    judged = against_peers(material.figures.own_speeds).query("is_judged")
     if judged.empty:
         yield absent(
             "No device has peers to be judged against. That takes three named devices of one "

@@ -6,11 +6,13 @@ from typing import Any
 import pandas as pd
 
 from gpujobs.analysis.answers import ranking
-from gpujobs.analysis.answers.figures import SETTING, Answer, at_setting, counted, has_flag, listed
-from gpujobs.analysis.report.blocks import Block, Text, absent, first, note, number, tabulated
+from gpujobs.analysis.answers.figures import CELL, TRACE_CAUTION, Answer, has_flag
+from gpujobs.analysis.answers.goal import USUAL_SLOWDOWN_PCT
+from gpujobs.analysis.answers.scale import ScaleFiles
+from gpujobs.analysis.answers.wording import at_setting, counted, listed
+from gpujobs.analysis.report.blocks import Block, Text, first, note, number, tabulated
 from gpujobs.analysis.report.limits import ONE_SETTING
 from gpujobs.analysis.report.material import (
-    MAX_SLOWDOWN_PCT,
     NO_FIGURES,
     NO_SPEEDS,
     Material,
@@ -41,11 +43,11 @@ def answers(material: Material) -> Iterator[Block]:
         yield NO_FIGURES
         return
     yield from _warnings(material)
-    yield Text(f"What saves most energy, within {MAX_SLOWDOWN_PCT:g}% slowdown?", "heading")
+    yield Text(f"What saves most energy, within {USUAL_SLOWDOWN_PCT:g}% slowdown?", "heading")
     yield from _best_settings(material)
     yield Text("Is any device slow or hungry?", "heading")
     yield from _odd_devices(material)
-    ranks = ranking.answer(material.campaign) if len(material.models) > 1 else None
+    ranks = ranking.answer(material.figures, ScaleFiles()) if len(material.models) > 1 else None
     if ranks and ranks.table["score"].count() > 1:
         yield Text("How do the models rank?", "heading")
         yield from _ranks(ranks, material)
@@ -65,11 +67,13 @@ def _warnings(material: Material) -> Iterator[Block]:
     doubts += ["some files are damaged"] * bool(material.damaged)
     if doubts:
         yield Text(f"{listed(doubts)}. The last section has the details.", subject="Caution:")
+    if rows["is_trace"].any():
+        yield Text(f"{TRACE_CAUTION}.", subject="Caution:")
 
 
 def _best_settings(material: Material) -> Iterator[Block]:
-    if not material.rows["step"].any():
-        yield absent(ONE_SETTING)
+    if not material.is_swept:
+        yield ONE_SETTING
         return
     parts, swept = material.recommended.parts, set(material.settings.query("step > 0")["series"])
     each = zip(
@@ -90,7 +94,7 @@ def _odd_devices(material: Material) -> Iterator[Block]:
     table, parts = material.outliers.table, material.outliers.parts
     (headline,) = parts["headline"]
     yield Text(headline) if table.empty else Text("", subject=headline)
-    names = material.settings.set_index(["series", *SETTING])["setting"].to_dict()
+    names = material.settings.set_index(CELL)["setting"].to_dict()
     row: Any
     for row, sentence in zip(table.itertuples(), parts["devices"][:_MAX_DEVICES], strict=False):
         setting = row.power_limit, row.clock

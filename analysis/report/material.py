@@ -9,21 +9,15 @@ from typing import Any
 import pandas as pd
 
 from gpujobs.analysis.answers import recommendation, slow_devices
-from gpujobs.analysis.answers.figures import (
-    SETTING,
-    Answer,
-    figures_of,
-    series_labels,
-    setting_name,
-)
+from gpujobs.analysis.answers.figures import CELL, SETTING, Answer, figures_of, series_labels
+from gpujobs.analysis.answers.goal import Goal
 from gpujobs.analysis.answers.settings import setting_table
+from gpujobs.analysis.answers.wording import on_model, setting_name
 from gpujobs.analysis.campaign import Campaign
 from gpujobs.analysis.report.blocks import Text, absent
-from gpujobs.store.imported import UNKNOWN
 from gpujobs.store.plan import DEFAULT, Label, cell_name
 from gpujobs.store.records import WALL_TIME
 
-MAX_SLOWDOWN_PCT = 5.0
 NO_FIGURES = absent("No unprofiled run has finished well with a figure, so there is none to show.")
 NO_SPEEDS = absent("No run has a speed or a time.")
 
@@ -48,7 +42,7 @@ class Material:
         return cell_name({"benchmark": name} | kept).replace(" benchmark.", " ")
 
     def on_model(self, name: str, model: Label) -> str:
-        return f"{name} on {model}" if len(self.models) > 1 and model != UNKNOWN else name
+        return on_model(name, model) if len(self.models) > 1 else name
 
     def title(self, series: Any) -> str:
         labels = self.figures.labels[series]
@@ -64,9 +58,13 @@ class Material:
     @cached_property
     def settings(self) -> pd.DataFrame:
         """One row for each series and setting, from the baseline down. `step` counts them."""
-        table = setting_table(self.campaign)
+        table = setting_table(self.figures)
         names = map(_setting, table["power_limit"], table["clock"], table["limit_w"])
         return table.assign(setting=list(names), step=table.groupby("series").cumcount())
+
+    @property
+    def is_swept(self) -> bool:
+        return bool(self.settings["step"].any())
 
     @cached_property
     def rows(self) -> pd.DataFrame:
@@ -75,7 +73,7 @@ class Material:
         if rows.empty:
             return rows
         workloads = {series: self.workload(own) for series, own in self.figures.labels.items()}
-        rows = rows.merge(self.settings[["series", *SETTING, "setting", "step"]])
+        rows = rows.merge(self.settings[[*CELL, "setting", "step"]])
         rows = rows.assign(workload=rows["series"].map(workloads))
         return rows.sort_values(["cell", "run_id", "rank"], ignore_index=True)
 
@@ -119,15 +117,13 @@ class Material:
 
     @cached_property
     def recommended(self) -> Answer:
-        return recommendation.answer(self.campaign, MAX_SLOWDOWN_PCT)
+        return recommendation.answer(self.figures, Goal())
 
     @cached_property
     def outliers(self) -> Answer:
-        return slow_devices.answer(self.campaign)
+        return slow_devices.answer(self.figures)
 
     def why_no_power(self) -> Text:
-        if self.rows.empty:
-            return NO_FIGURES
         if self.folder.plan.is_imported:
             return absent("The imported files give no power.")
         if self.rows["device"].str.startswith("CPU-").all():

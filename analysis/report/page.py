@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from gpujobs.analysis.answers.figures import counted, listed
+from gpujobs.analysis.answers.wording import counted, listed
 from gpujobs.analysis.report import canvas
 from gpujobs.analysis.report.blocks import Block, Chart, Section, Table, Text
 from gpujobs.analysis.report.material import Material

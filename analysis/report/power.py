@@ -1,4 +1,4 @@
-"""What the devices draw: by workload and setting, from run to run, over time and against load."""
+"""What the devices draw: by workload and setting, from run to run, and against load."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -33,9 +33,6 @@ def _thinning(rows: pd.DataFrame) -> Iterator[Block]:
 
 def by_workload(material: Material) -> Iterator[Block]:
     rows = material.metered
-    if rows.empty:
-        yield material.why_no_power()
-        return
     parts = []
     for model, own in rows.groupby("device_name", sort=False):
         names = list(own["workload"].unique())
@@ -72,9 +69,6 @@ def _draw_bars(part: tuple[Any, pd.DataFrame, list[str]], axes: Axes) -> None:
 
 def spread(material: Material) -> Iterator[Block]:
     rows = material.metered
-    if rows.empty:
-        yield material.why_no_power()
-        return
     rows = rows[rows.groupby(["series", "setting"])["step"].transform("size") > 1]
     if rows.empty:
         yield absent("Each setting has one figure for power, and a box plot takes several.")
@@ -103,9 +97,6 @@ def spread(material: Material) -> Iterator[Block]:
 
 def against_load(material: Material) -> Iterator[Block]:
     rows = material.metered
-    if rows.empty:
-        yield material.why_no_power()
-        return
     sweeps, cut = first(list(_load_sweeps(material)), _MAX_LOAD_SWEEPS, "sweeps")
     if not sweeps:
         yield absent("Each benchmark ran at one problem size. `sweep=load_scaling` measures more.")

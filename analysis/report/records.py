@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from gpujobs.analysis.answers.figures import counted, series_labels
-from gpujobs.analysis.context import node_records
+from gpujobs.analysis.answers.figures import series_labels
+from gpujobs.analysis.answers.wording import counted
 from gpujobs.analysis.overhead import UNPROFILED
 from gpujobs.analysis.report.blocks import Block, Text, absent, first, note, tabulated
 from gpujobs.analysis.report.material import Material
@@ -98,7 +98,7 @@ def _largest_first(entries: pd.DataFrame) -> pd.DataFrame:
 
 
 def context(material: Material) -> Iterator[Block]:
-    plan, records = material.folder.plan, node_records(material.folder)
+    plan, records = material.folder.plan, material.figures.nodes
     if plan.is_imported:
         facts = {"Imported from": _some(PurePath(path).name for path in material.runs["source"])}
     else:

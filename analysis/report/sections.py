@@ -1,5 +1,7 @@
 """The report's sections, in order."""
 
+from collections.abc import Callable, Iterator
+
 from gpujobs.analysis.report import (
     devices,
     findings,
@@ -10,8 +12,8 @@ from gpujobs.analysis.report import (
     traces,
     variation,
 )
-from gpujobs.analysis.report.blocks import Section
-from gpujobs.analysis.report.material import Material
+from gpujobs.analysis.report.blocks import Block, Section
+from gpujobs.analysis.report.material import NO_FIGURES, Material
 
 _CHARTED = {
     "Throughput": throughput.throughput,
@@ -24,10 +26,18 @@ _CHARTED = {
     "The energy-time front": limits.front,
     "The fleet": devices.fleet,
 }
+_OF_POWER = (power.by_workload, power.spread, traces.power_traces, power.against_load)
 
 
 def charted_sections(material: Material) -> list[Section]:
-    return [Section(title, list(section(material))) for title, section in _CHARTED.items()]
+    def blocks(section: Callable[[Material], Iterator[Block]]) -> list[Block]:
+        if material.rows.empty:
+            return [NO_FIGURES]
+        if section in _OF_POWER and material.metered.empty:
+            return [material.why_no_power()]
+        return list(section(material))
+
+    return [Section(title, blocks(section)) for title, section in _CHARTED.items()]
 
 
 def all_sections(material: Material) -> list[Section]:

@@ -20,7 +20,7 @@ from gpujobs.analysis.report.blocks import (
     spread_out,
     tabulated,
 )
-from gpujobs.analysis.report.material import NO_FIGURES, NO_SPEEDS, Material, at, short_uuids
+from gpujobs.analysis.report.material import NO_SPEEDS, Material, at, short_uuids
 from gpujobs.store.imported import UNKNOWN
 from gpujobs.store.plan import DEFAULT
 from gpujobs.store.records import WALL_TIME, Scope
@@ -41,7 +41,7 @@ class _Panel:
 
 def throughput(material: Material) -> Iterator[Block]:
     if material.rows["value"].isna().all():
-        yield NO_FIGURES if material.rows.empty else NO_SPEEDS
+        yield NO_SPEEDS
         return
     if each := list(_of_devices(material)):
         yield from _charts("devices", "Each device", each)

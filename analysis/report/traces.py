@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
+from gpujobs.analysis.answers.intervals import Floats
 from gpujobs.analysis.report import canvas
 from gpujobs.analysis.report.blocks import Block, absent, first, note, spread_out
 from gpujobs.analysis.report.material import Material, short_uuids
@@ -17,8 +18,6 @@ from gpujobs.store.traces import PowerTraces
 
 _MAX_PANELS = 12
 _MAX_POINTS = 800
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -30,9 +29,6 @@ class _Line:
 
 
 def power_traces(material: Material) -> Iterator[Block]:
-    if material.metered.empty:
-        yield material.why_no_power()
-        return
     store = PowerTraces(material.folder)
     rows = material.metered.dropna(subset="seconds").drop(columns="job", errors="ignore")
     rows = rows.merge(material.figures.runs[["run_id", "job"]])

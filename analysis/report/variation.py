@@ -8,19 +8,19 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from gpujobs.analysis.answers.figures import SETTING
+from gpujobs.analysis.answers.figures import CELL, WHO
 from gpujobs.analysis.report import canvas
 from gpujobs.analysis.report.blocks import Block, absent, first, note, tabulated
-from gpujobs.analysis.report.material import NO_FIGURES, NO_SPEEDS, Material
+from gpujobs.analysis.report.material import NO_SPEEDS, Material
 from gpujobs.store.imported import UNKNOWN
 
 
 def variation(material: Material) -> Iterator[Block]:
     rows = material.rows.dropna(subset="value")
     if rows.empty:
-        yield NO_FIGURES if material.rows.empty else NO_SPEEDS
+        yield NO_SPEEDS
         return
-    own = rows.groupby(["series", *SETTING, "host", "device"])["value"]
+    own = rows.groupby([*CELL, *WHO])["value"]
     rows = rows[["series", "setting", "device"]].assign(
         off_pct=100 * (rows["value"] / own.transform("mean") - 1),
         spread_pct=100 * own.transform("std") / own.transform("mean").abs(),

@@ -8,8 +8,7 @@ import textwrap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from gpujobs.cli.layout import FORMATS, aligned, figure, print_frame
-from gpujobs.cli.parser import Parser
+from gpujobs.cli.layout import aligned, figure, print_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,12 +18,6 @@ if TYPE_CHECKING:
 _NUMBER = r"(\d{1,12}(?:\.\d*)?|\.\d+) *"
 _WATTS = {"": 1, "w": 1, "kw": 1e3, "mw": 1e6}
 _WIDEST = 120
-
-
-def answer_parser(command: str, description: str | None) -> Parser:
-    parser = Parser(f"gpujobs {command}", description)
-    parser.add_argument("--format", choices=FORMATS, default="table", help="default: table")
-    return parser
 
 
 def percentage(text: str) -> float:

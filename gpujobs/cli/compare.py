@@ -5,7 +5,8 @@ The exit status is 1 if a cell is slower, or ran in OLD and only fails in NEW.
 
 from pathlib import Path
 
-from gpujobs.cli.answers import answer_parser, percentage, print_answer
+from gpujobs.cli.answers import percentage, print_answer
+from gpujobs.cli.parser import Parser
 
 _BRIEF = {
     "series": "benchmark",
@@ -21,7 +22,7 @@ _BRIEF = {
 
 
 def run(arguments: list[str]) -> int:
-    parser = answer_parser("compare", __doc__)
+    parser = Parser("gpujobs compare", __doc__)
     parser.add_argument("old", type=Path, metavar="OLD")
     parser.add_argument("new", type=Path, metavar="NEW")
     parser.add_argument(
@@ -31,10 +32,12 @@ def run(arguments: list[str]) -> int:
         metavar="PERCENT",
         help="the least change that matters (default: 2%%)",
     )
+    parser.add_format()
     options = parser.parse_args(arguments)
 
     from gpujobs.analysis.answers import comparison
+    from gpujobs.analysis.answers.figures import figures_of
 
-    answer = comparison.answer(options.old, options.new, options.threshold)
+    answer = comparison.answer(figures_of(options.old), figures_of(options.new), options.threshold)
     print_answer(answer, options.format, _BRIEF)
     return 1 if answer.table["regression"].any() else 0

@@ -5,7 +5,8 @@ The exit status is 1 if there are any.
 
 from pathlib import Path
 
-from gpujobs.cli.answers import answer_parser, percentage, print_answer
+from gpujobs.cli.answers import percentage, print_answer
+from gpujobs.cli.parser import Parser
 from gpujobs.errors import InputError
 
 _BRIEF = {
@@ -19,7 +20,7 @@ _BRIEF = {
 
 
 def run(arguments: list[str]) -> int:
-    parser = answer_parser("outliers", __doc__)
+    parser = Parser("gpujobs outliers", __doc__)
     parser.add_argument("campaign", type=Path, metavar="DIR")
     parser.add_argument(
         "--min-effect",
@@ -28,12 +29,13 @@ def run(arguments: list[str]) -> int:
         metavar="PERCENT",
         help="the least slowdown to flag (default: 5%%); energy needs 5 points more",
     )
+    parser.add_format()
     options = parser.parse_args(arguments)
 
     from gpujobs.analysis.answers import slow_devices
-    from gpujobs.analysis.answers.figures import NO_RUNS
+    from gpujobs.analysis.answers.figures import NO_RUNS, figures_of
 
-    answer = slow_devices.answer(options.campaign, options.min_effect)
+    answer = slow_devices.answer(figures_of(options.campaign), options.min_effect)
     if NO_RUNS in answer.sentences:
         raise InputError(NO_RUNS)
     print_answer(answer, options.format, _BRIEF)

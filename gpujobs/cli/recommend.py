@@ -8,7 +8,8 @@ gpujobs recommend DIR --budget 40kW --host-power 600W     the most throughput th
 from pathlib import Path
 from typing import Literal
 
-from gpujobs.cli.answers import answer_parser, percentage, print_answer, watts
+from gpujobs.cli.answers import percentage, print_answer, watts
+from gpujobs.cli.parser import Parser
 from gpujobs.errors import InputError
 
 _BRIEF = {
@@ -26,7 +27,7 @@ _BRIEF = {
 
 
 def run(arguments: list[str]) -> int:
-    parser = answer_parser("recommend", __doc__)
+    parser = Parser("gpujobs recommend", __doc__)
     add = parser.add_argument
     add("campaign", type=Path, metavar="DIR")
     add(
@@ -46,17 +47,15 @@ def run(arguments: list[str]) -> int:
         help="count the rest of each node: so many watts, or with no figure as measured",
     )
     add("--budget", type=watts, metavar="POWER", help="of a site, such as 40kW")
+    parser.add_format()
     options = parser.parse_args(arguments)
 
     from gpujobs.analysis.answers import recommendation
+    from gpujobs.analysis.answers.figures import figures_of
+    from gpujobs.analysis.answers.goal import Goal
 
-    answer = recommendation.answer(
-        options.campaign,
-        options.max_slowdown,
-        options.objective,
-        options.host_power,
-        options.budget,
-    )
+    goal = Goal(options.max_slowdown, options.objective, options.host_power, options.budget)
+    answer = recommendation.answer(figures_of(options.campaign), goal)
     if answer.table.empty:
         raise InputError(answer.sentences[-1])
     print_answer(answer, options.format, _BRIEF)

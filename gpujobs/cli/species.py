@@ -6,7 +6,8 @@ gpujobs species DIR --scale scale.json --where 'NVIDIAGPUSpecies >= 3'
 
 from pathlib import Path
 
-from gpujobs.cli.answers import answer_parser, print_answer
+from gpujobs.cli.answers import print_answer
+from gpujobs.cli.parser import Parser
 from gpujobs.errors import InputError
 
 _BRIEF = {
@@ -25,7 +26,7 @@ _BRIEF = {
 
 
 def run(arguments: list[str]) -> int:
-    parser = answer_parser("species", __doc__)
+    parser = Parser("gpujobs species", __doc__)
     add = parser.add_argument
     add("campaign", type=Path, metavar="DIR")
     add("--where", metavar="CONSTRAINT", help="list only the models that it admits")
@@ -33,18 +34,15 @@ def run(arguments: list[str]) -> int:
     add("--save-scale", type=Path, metavar="FILE", help="save the scale, for --scale")
     add("--gpus-txt", type=Path, metavar="FILE", help="compare with Folding@home's GPUs.txt")
     add("--min-runs", type=int, default=3, metavar="N", help="that a species needs (default: 3)")
+    parser.add_format()
     options = parser.parse_args(arguments)
 
     from gpujobs.analysis.answers import ranking
+    from gpujobs.analysis.answers.figures import figures_of
+    from gpujobs.analysis.answers.scale import ScaleFiles
 
-    answer = ranking.answer(
-        options.campaign,
-        options.where,
-        options.scale,
-        options.save_scale,
-        options.gpus_txt,
-        options.min_runs,
-    )
+    files, figures = ScaleFiles(options.scale, options.save_scale), figures_of(options.campaign)
+    answer = ranking.answer(figures, files, options.where, options.gpus_txt, options.min_runs)
     if ranking.NO_MODELS in answer.sentences:
         raise InputError(f"{ranking.NO_MODELS} Import a table with --column device_name=COLUMN.")
     print_answer(answer, options.format, _BRIEF)

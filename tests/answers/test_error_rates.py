@@ -13,7 +13,8 @@ from gpujobs.analysis.answers.shifts import shifts, with_verdicts
 TRIALS, BLOCKS, NOISE = 1000, 5, 0.01
 UNREMARKABLE = {"clock": "default", "metric": "rate", "unit": "1/s", "higher_is_better": True}
 UNREMARKABLE |= {"scope": "device", "flags": "", "host": "node", "value": 1.0, "host_w": 0.0}
-UNREMARKABLE |= {"is_timed": False, "energy_scope": "GPU only", "mean_power_w": 300.0}
+UNREMARKABLE |= {"is_timed": False, "is_trace": False, "energy_scope": "GPU only"}
+UNREMARKABLE |= {"mean_power_w": 300.0}
 UNREMARKABLE |= dict.fromkeys(("enforced_limit_w", "mean_clock_mhz", "max_temperature_c"), np.nan)
 
 

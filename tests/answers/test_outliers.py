@@ -3,7 +3,8 @@ import shlex
 
 import pytest
 
-from gpujobs.analysis import InputError, load, outliers
+from gpujobs.analysis import InputError, compare, load, outliers, recommend, species
+from gpujobs.cli import import_files
 from gpujobs.cli import outliers as outliers_command
 from tests.answers.conftest import Seen
 
@@ -54,10 +55,41 @@ def test_a_healthy_fleet_is_told_apart_from_one_that_cannot_be_judged(measure, i
         command("outliers", measure(lambda *_: Seen(result={"status": "failed"})))
 
 
+def test_an_empty_answer_has_the_columns_of_a_full_one(measure):
+    full = measure(lambda cell, rank: Seen(50 if rank else 100), "devices=2")
+    failed = measure(lambda *_: Seen(result={"status": "failed"}), "devices=2")
+    for question in outliers, recommend, species:
+        some, none = question(full), question(failed)
+        assert (len(some), len(none)) == (1, 0)
+        assert none.dtypes.to_dict() == some.dtypes.to_dict()
+
+
 def test_a_slow_majority_is_given_away_by_the_few_that_are_well(imported, command):
     rows = [f"g{n},{seconds}" for n, seconds in enumerate([10, 15, 15.1, 14.9, 15])]
     said = command("outliers", imported("\n".join(["device,seconds", *rows])))
     assert "Faster than most: 1 device. g0 takes 33.3% less time" in said.out
+
+
+def test_the_length_of_a_trace_is_no_devices_speed(tmp_path, command):
+    for number, length_s in enumerate([10, 10, 10, 30]):
+        times = [f"12:00:{second:02}" for second in range(length_s + 1)]
+        dmon = ["#Date Time gpu pwr", "#YYYYMMDD HH:MM:SS Idx W"]
+        dmon += [f"20260101 {time} 0 {300 + number}" for time in times]
+        query = ["timestamp, uuid, name, power.draw [W]"]
+        query += [f"2026/01/01 {time}.000, GPU-{number}, Board, 300 W" for time in times]
+        (tmp_path / f"app_{number}.txt").write_text("\n".join(dmon) + "\n")
+        (tmp_path / f"app_{number}.csv").write_text("\n".join(query) + "\n")
+    files, campaign = map(str, tmp_path.iterdir()), tmp_path / "in"
+    assert import_files.run([*files, "--name-pattern={benchmark}_*", f"--output={campaign}"]) == 0
+    said = command("outliers", campaign)
+    assert said.status == 0
+    assert said.out.splitlines() == [
+        "No device could be compared with peers, so this says nothing of their health.",
+        "Imported traces are left out, since the length of one is no device's speed.",
+    ]
+    assert species(campaign).empty
+    for table in recommend(campaign), compare(campaign, campaign):
+        assert table["note"].str.contains("the time of an imported trace is its length").all()
 
 
 def test_the_printed_command_tests_the_slow_device_again(user, capsys):

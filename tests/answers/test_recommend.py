@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from gpujobs.analysis import InputError, load, recommend
-from gpujobs.analysis.answers.model import curves, models
+from gpujobs.analysis.answers.figures import figures_of
+from gpujobs.analysis.answers.model import models
 from gpujobs.analysis.answers.settings import setting_table
 from gpujobs.store.records import WALL_TIME, Metric
 from tests.answers.conftest import Seen
@@ -22,6 +23,10 @@ def board(cell, rank, **result):
     return Seen(*BOARD[limit], {"enforced_limit_w": enforced_w, **result})
 
 
+def settings_of(campaign):
+    return setting_table(figures_of(campaign))
+
+
 def only(table):
     (row,) = table.itertuples()
     return row
@@ -30,12 +35,8 @@ def only(table):
 def test_the_thriftiest_limit_within_the_bound_wins(measure, command):
     campaign = measure(board, LIMITS, "devices=2")
     row = only(recommend(load(campaign)))
-    assert (row.verdict, row.power_limit, row.clock, row.paired) == (
-        "change",
-        "300",
-        "default",
-        True,
-    )
+    assert (row.verdict, row.power_limit, row.clock) == ("change", "300", "default")
+    assert row.paired
     assert row.energy_saving_low_pct < 19.3 < row.energy_saving_high_pct < 20.5
     assert 1 < row.slowdown_low_pct < 2.04 < row.slowdown_high_pct < 3
     assert only(recommend(campaign, max_slowdown_pct=10)).power_limit == "250"
@@ -62,11 +63,8 @@ def test_noise_asks_for_repeats_and_no_repeats_give_a_point_estimate(measure):
         return Seen(97 + 2 * (cell["repeat"] - 1), 300) if is_capped else Seen(100, 380)
 
     row = only(recommend(measure(noisy, "power_limit=default,300", noise=0)))
-    assert (row.verdict, row.power_limit, row.promising) == (
-        "needs more repeats",
-        "default",
-        "300 W",
-    )
+    assert (row.verdict, row.power_limit) == ("needs more repeats", "default")
+    assert row.promising == "300 W"
     assert f"about {row.more_repeats} more repeats" in row.answer
     assert row.more_repeats == 9  # a margin of 3.6 points has to fit into 1.9
 
@@ -121,7 +119,7 @@ def test_a_device_that_misses_some_energies_makes_no_saving(measure):
         is_lost = rank == 0 and cell["power_limit"] == "200" and cell["repeat"] > 0
         return Seen(100, 390 if rank == 0 else 300, {"energy_j": np.nan} if is_lost else {})
 
-    table = setting_table(measure(truth, LIMITS, "devices=2"))
+    table = settings_of(measure(truth, LIMITS, "devices=2"))
     assert list(table["energy_saving_pct"]) == pytest.approx([0] * 4, abs=0.6)
 
 
@@ -145,9 +143,13 @@ def test_the_baseline_is_the_highest_limit_in_watts_however_it_was_written(measu
         lambda cell, rank: board({"power_limit": watts[cell["power_limit"]]}, rank),
         "power_limit=min+25%,90%,250",
     )
-    assert list(setting_table(campaign)["limit_w"]) == [300, 250, 200]
+    assert list(settings_of(campaign)["limit_w"]) == [300, 250, 200]
     row = only(recommend(campaign, max_slowdown_pct=None))
-    assert (row.baseline, row.power_limit, row.limit_w) == ("power_limit=90%", "min+25%", 200)
+    assert (row.baseline, row.power_limit, row.enforced_limit_w) == (
+        "power_limit=90%",
+        "min+25%",
+        200,
+    )
     assert "use 200 W (power_limit=min+25%)" in row.answer
 
 
@@ -188,8 +190,8 @@ def test_a_budget_counts_each_gpu_at_its_limit(measure, command):
     (row,) = command("recommend", campaign, "--budget", "40kW", "--format", "json").rows
     assert (row["power_limit"], row["gpus"]) == ("200", 200)
     assert (row["summed_throughput"], row["throughput_gain_pct"]) == pytest.approx((16_000, 60))
-    row = only(recommend(campaign, budget_w=40_000, host_power=500))
-    assert (row.power_limit, row.gpus, row.watts_per_gpu) == ("250", 80, 500)
+    row = only(recommend(campaign, budget_w=40_000, host_power_w=500))
+    assert (row.power_limit, row.gpus, row.power_per_gpu_w) == ("250", 80, 500)
     assert only(recommend(campaign, budget_w=40_000, max_slowdown_pct=5)).gpus == 133
     assert "no GPU fits" in only(recommend(campaign, budget_w=100)).answer
     dies = measure(lambda *run: board(*run, flags="shared_sensor"), LIMITS, "devices=2")
@@ -200,7 +202,7 @@ def test_one_setting_or_no_run_is_said_plainly(measure, command):
     assert "only the default was measured" in command("recommend", measure(board)).out
     failed = measure(lambda *_: Seen(result={"status": "failed"}))
     assert recommend(failed).empty
-    assert curves(setting_table(failed)).empty
+    assert settings_of(failed).empty
     with pytest.raises(InputError, match="no finished, unprofiled run"):
         command("recommend", failed)
 
@@ -254,16 +256,16 @@ def test_the_limit_to_measure_next_leaves_room_for_its_interval(imported):
 
 def test_the_model_follows_a_curve_and_refuses_to_go_beyond_it(imported):
     rows = "\n".join(f"{mhz},{1e4 / mhz},{100 + (mhz / 200) ** 3}" for mhz in range(600, 1401, 200))
-    settings = setting_table(imported(f"clock,seconds,mean_power_w\n{rows}"))
+    settings = settings_of(imported(f"clock,seconds,mean_power_w\n{rows}"))
     (model,) = models(settings)
     between = only(model.predict([1100]))
     assert between.mean_power_w == pytest.approx(100 + 5.5**3, rel=0.002)
     assert between.slowdown_pct == pytest.approx(100 * (1400 / 1100 - 1))
     with pytest.raises(InputError, match="from 600 to 1400"):
         model.predict([1401])
-    curve = curves(settings)
+    curve, (power_error_pct, time_error_pct) = model.curve(), model.errors_pct()
     assert (curve["x"].min(), curve["x"].max()) == (600, 1400)
-    assert curve["time_error_pct"][0] < 1e-9 < curve["power_error_pct"][0] < 1
+    assert time_error_pct < 1e-9 < power_error_pct < 1
     assert list(settings["on_front"]) == [True, True, True, True, False]
 
 
@@ -286,7 +288,7 @@ def test_the_published_optima_of_real_v100_sweeps_are_found(samples, imported):
 def test_eight_real_clocks_predict_the_others(samples, imported):
     path = samples / "gpupowermodel_dvfs" / "gv100_21apps_measured_predicted.csv"
     errors = []
-    for _, rows in setting_table(imported(path, **V100)).groupby("series"):
+    for _, rows in settings_of(imported(path, **V100)).groupby("series"):
         fitted = rows.iloc[np.linspace(0, len(rows) - 1, 8).round().astype(int)]
         others = rows.drop(fitted.index).reset_index()
         (model,) = models(fitted)

@@ -66,6 +66,9 @@ def test_a_saved_scale_keeps_its_numbers_when_devices_arrive(imported, tmp_path)
         scale.write_text(damaged)
         with pytest.raises(InputError, match="is not a scale"):
             species(later, scale=scale)
+    scale.write_text('{"gpujobs_species_scale": 2}')
+    with pytest.raises(InputError, match="Upgrade gpujobs"):
+        species(later, scale=scale)
 
 
 def test_a_model_is_scored_at_its_highest_limit(imported, command):

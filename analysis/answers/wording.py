@@ -1,0 +1,31 @@
+"""Phrases that the answers and the report share."""
+
+from gpujobs.store.imported import UNKNOWN
+from gpujobs.store.plan import DEFAULT
+
+
+def on_model(name: str, model: object) -> str:
+    return name if model == UNKNOWN else f"{name} on {model}"
+
+
+def setting_name(power_limit: str, clock: str) -> str:
+    limit = f"{power_limit} W" if _is_number(power_limit) else f"power_limit={power_limit}"
+    locked = f"{clock} MHz" if _is_number(clock) else f"clock={clock}"
+    parts = [text for text, label in ((limit, power_limit), (locked, clock)) if label != DEFAULT]
+    return " and ".join(parts) or DEFAULT
+
+
+def at_setting(power_limit: str, clock: str) -> str:
+    return "" if power_limit == clock == DEFAULT else f" at {setting_name(power_limit, clock)}"
+
+
+def listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def _is_number(label: str) -> bool:
+    return label.replace(".", "", 1).isdigit()
