@@ -9,7 +9,8 @@ from pathlib import Path
 from gpujobs.doctor import Finding, Health
 from gpujobs.store.attempt import Attempt
 from gpujobs.store.records import ShardHeader
-from gpujobs.store.shard import ShardWriter, read_shards
+from gpujobs.store.shard import ShardWriter
+from gpujobs.store.shard_reader import read_shards
 
 _MIN_FREE_BYTES = 1 << 30
 _NODE_LOCAL_KINDS = ("btrfs", "ext3", "ext4", "overlay", "tmpfs", "xfs")
