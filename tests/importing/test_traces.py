@@ -153,6 +153,18 @@ def test_a_gap_is_pointed_out(importer):
     assert (joules(run), "gap of 600 s" in run.devices[0].result.note) == ([6030], True)
 
 
+def in_bursts(*offsets_s):
+    """100 W at these moments of each minute, for five minutes."""
+    stamps = (f"2026/01/31 10:0{minute}:{s:06.3f}" for minute in range(5) for s in offsets_s)
+    return "timestamp, power.draw [W]\n" + "".join(f"{stamp}, 100\n" for stamp in stamps)
+
+
+@pytest.mark.parametrize("offsets_s", [(0, 1.004), (0, 1, 2, 3), (0, 5.01, 10.03)])
+def test_a_logger_that_pauses_between_runs_is_not_taken_for_several_gpus(importer, offsets_s):
+    (run,) = importer.runs(in_bursts(*offsets_s))
+    assert joules(run) == pytest.approx([100 * (240 + offsets_s[-1])])
+
+
 BURSTS = "timestamp, power.draw [W]\n" + "".join(
     f"2026/01/31 10:00:0{second}.00{gpu}, 50\n" for second in range(5) for gpu in range(4)
 )
@@ -176,6 +188,9 @@ MIDNIGHT = (
         (BODY + TRACE, "line 1: a row stands above"),
         (HEADER, "no whole row"),
         (BURSTS, "bursts of 4"),
+        (in_bursts(0, 1), "bursts of 2"),  # which may be rounded
+        (in_bursts(0, 0.7, 1.4), "bursts of 3"),
+        (in_bursts(0, 0.01, 1, 1.01, 2, 2.01), "come in bursts of 2"),
         (MIDNIGHT, "line 2: '01/02/2026 10:00:00.000' could have its day or its month first"),
         ("timestamp;clocks.sm\n2026/01/31 10:00:00;1.410\n", "could be 1.41 or 1410"),
     ],

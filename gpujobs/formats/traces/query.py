@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TextIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpujobs.errors import InputError
 from gpujobs.formats.spreadsheet import Header, possible_headers
@@ -45,6 +46,7 @@ _IDENTITY = {
 _MENTIONS_A_FIELD = re.compile("|".join(map(re.escape, _READINGS)), re.IGNORECASE)
 _NAME_AND_UNIT = re.compile(r"([^\[(]*)[\[(]?([^\])]*)")
 _MAX_GPUS_OF_A_NODE = 16
+_TICK_SLACK_S = 0.05
 
 
 def recognises(head: Sequence[str]) -> bool:
@@ -60,7 +62,8 @@ def read(file: TextIO, head: Sequence[str]) -> Trace:
     if not layout.identity.keys() - {"name", "host"} and (count := _unnamed_gpus(trace)):
         raise InputError(
             f"line {header.line_number}: the rows come in bursts of {count}, so they seem to be "
-            "of several GPUs, and no column says which is which. Add a column called index."
+            "of several GPUs, and no column says which is which. Add a column called index, "
+            "with 0 in every row if there was only one."
         )
     return trace
 
@@ -107,5 +110,12 @@ def _unnamed_gpus(trace: Trace) -> int:
     for count in range(2, min(_MAX_GPUS_OF_A_NODE, len(gaps_s) // 2) + 1):
         rounds = gaps_s[: len(gaps_s) // count * count].reshape(-1, count)
         if np.mean(rounds[:, -1] > 3 * rounds[:, :-1].max(axis=1)) > 0.8:
-            return count
+            return 0 if _are_paced(rounds[:, :-1]) else count
     return 0
+
+
+def _are_paced(gaps_s: NDArray[np.float64]) -> bool:
+    """Whether the gaps in each burst are those of `-l SECONDS`, far longer than asking takes."""
+    is_tick = (gaps_s > 0.5) & (abs(gaps_s - gaps_s.round()) < _TICK_SLACK_S)
+    # Timestamps that were cut to whole seconds make a step of 1 out of any gap.
+    return bool(np.mean(is_tick.all(axis=1) & (gaps_s.sum(axis=1) != 1)) > 0.8)
