@@ -1,9 +1,7 @@
 """A user's program: its arguments, its environment and its files."""
 
 import glob
-import os
 import shlex
-import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +10,7 @@ from typing import Any
 from gpujobs import checks
 from gpujobs.benchmarks.workspace import Workspace, generated_files, matches, paths_among
 from gpujobs.errors import InputError
-from gpujobs.machine import host_name
+from gpujobs.machine import find_executable, host_name
 
 
 class Program:
@@ -37,13 +35,16 @@ class Program:
 
     @property
     def main(self) -> str:
-        """The word that the launcher's settings reach unchanged."""
+        """The application, which the launcher's settings reach unchanged."""
         return self.arguments[0]
+
+    @property
+    def executable(self) -> str | None:
+        return self.find(self.main)
 
     def find(self, name: str) -> str | None:
         """The absolute path of an executable, looked for as the program itself would."""
-        found = shutil.which(name, path=self.environment.get("PATH"))
-        return found and os.path.abspath(found)  # noqa: PTH100  (links must stay, as in a venv)
+        return find_executable(name, self.environment)
 
     def check_files(self, outputs: Sequence[str]) -> None:
         if self.workdir and (self._inputs or self.files or outputs):
@@ -53,9 +54,9 @@ class Program:
             )
 
     def check_machine(self) -> None:
-        if not self.find(name := self.arguments[0]):
+        if not self.executable:
             raise InputError(
-                f"There is no executable {name} on {host_name()}. In benchmark.command, name "
+                f"There is no executable {self.main} on {host_name()}. In benchmark.command, name "
                 "a program on PATH or give its path, as in ./app."
             )
         if self.workdir and not self.workdir.is_dir():
@@ -65,8 +66,7 @@ class Program:
     @property
     def command(self) -> list[str]:
         """As it can be run from any folder."""
-        name, *others = self.arguments
-        return [self.find(name) or name, *others]
+        return [self.executable or self.main, *self.arguments[1:]]
 
     def workspace(self, root: Path, outputs: Sequence[str]) -> Workspace | None:
         """A folder with the listed inputs, and with whatever the arguments name."""

@@ -1,16 +1,14 @@
 """Any tool that is put in front of a command, as its YAML file describes."""
 
 import glob
-import os
 import re
-import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from gpujobs import checks
 from gpujobs.errors import InputError, RunFailed, RunSkipped
-from gpujobs.machine import host_name
+from gpujobs.machine import find_executable, host_name
 from gpujobs.profilers.reports import READERS, read_report
 from gpujobs.store.records import ProfileEntry
 
@@ -48,9 +46,9 @@ class Tool:
         if self._writes and not self._writes.startswith(OUTPUT):
             raise checks.invalid("profiler.writes", writes, f"Start it with {OUTPUT}.")
         words = (*self.arguments, *self.variables.values())
-        self._is_told_where = any(OUTPUT in word for word in words)
-        self.prints = not self._is_told_where and not any("/" in word for word in words)
-        if (self._writes or self._reader) and not self._is_told_where:
+        self._endings_told = [word.rpartition(OUTPUT)[2] for word in words if OUTPUT in word]
+        self.prints = not self._endings_told and not any("/" in word for word in words)
+        if (self._writes or self._reader) and not self._endings_told:
             raise InputError(
                 f"{self.name} is not told where to write. Put {OUTPUT} in profiler.tool_args, "
                 f"as in [-o, '{OUTPUT}.txt']."
@@ -58,13 +56,12 @@ class Tool:
 
     @property
     def executable(self) -> str:
-        found = shutil.which(self.name, path=self.variables.get("PATH"))
-        if not found:
+        if not (found := find_executable(self.name, self.variables)):
             raise RunSkipped(
                 f"{self.name} is not installed on {host_name()}. Put it on PATH, or give its path "
                 "as the profiler's tool"
             )
-        return os.path.abspath(found)  # noqa: PTH100  (a link's own name can matter to a tool)
+        return found
 
     def check_machine(self) -> None:
         _ = self.executable
@@ -82,7 +79,7 @@ class Tool:
         return wrapped
 
     def collect(self, output: Path, attend: Callable[[], None]) -> list[ProfileEntry]:
-        if not self._is_told_where:
+        if not self._endings_told:
             return []  # we cannot know where it writes
         if not (written := self._written(output)):
             missing = (self._writes or OUTPUT).replace(OUTPUT, output.name)
@@ -92,11 +89,16 @@ class Tool:
         return read_report(self._reader, self.executable, written[0], attend)
 
     def _written(self, output: Path) -> list[Path]:
+        """A wildcard is the last resort, since it lists a folder that has every rank's files."""
         # rank1 is also how the files of rank10 start.
-        endings = [self._writes.removeprefix(OUTPUT)] if self._writes else ["", "[!0-9]*"]
-        stem = glob.escape(output.name)
-        found = (path for ending in endings for path in output.parent.glob(stem + ending))
-        return sorted(filter(_has_content, found))
+        likely = [*map(glob.escape, self._endings_told), "", "[!0-9]*"]
+        for ending in [self._writes.removeprefix(OUTPUT)] if self._writes else likely:
+            pattern = glob.escape(str(output)) + ending
+            # Path.glob may list the folder even for a plain name.
+            found = glob.glob(pattern, recursive=True, include_hidden=True)  # noqa: PTH207
+            if written := sorted(filter(_has_content, map(Path, found))):
+                return written
+        return []
 
 
 def _has_content(path: Path) -> bool:

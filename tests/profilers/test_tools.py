@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gpujobs.errors import InputError
+from gpujobs.errors import InputError, RunFailed
 from gpujobs.profilers.reports import read_report
 from gpujobs.profilers.tool import Tool
 from tests.rig.programs import install, require
@@ -78,6 +78,17 @@ def test_real_tools_and_any_other_wrap_a_built_in_benchmark(user):
     done = user.run("-m", *found_by, *arguments, "profiler=perf,strace,mine")
     assert {"task-clock", "mmap"} <= set(done.campaign.profiles()["name"])
     assert (done.folder / "jobs/job0-attempt1/run2/rank0/trace").read_text() == "a b c=d\n"
+
+
+@pytest.mark.parametrize("ending", ["", ".txt", ".4711.out", "/deep/.hidden"])
+def test_a_tool_may_write_under_any_ending_but_another_ranks_file_does_not_count(tmp_path, ending):
+    tool, folder = Tool("mine", "-o {output}.txt"), tmp_path / "run[0]"
+    path = folder / f"rank10{ending}"
+    path.parent.mkdir(parents=True)
+    path.write_text("a profile")
+    assert tool.collect(folder / "rank10", attend=lambda: None) == []
+    with pytest.raises(RunFailed, match=r"did not write rank1$"):
+        tool.collect(folder / "rank1", attend=lambda: None)
 
 
 @pytest.mark.parametrize("tool", ["ncu", "/opt/cuda/bin/nv-nsight-cu-cli"])
