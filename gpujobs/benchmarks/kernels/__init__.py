@@ -8,14 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from gpujobs.errors import InputError, RunSkipped, suggest
+from gpujobs.errors import RunSkipped
 
 if TYPE_CHECKING:
     from gpujobs.benchmarks.kernels.workload import Workload
 
 BACKENDS = {"cpu": "cpu:Cpu", "cuda": "cuda:Cuda", "opencl": "opencl:OpenCL"}
 PRECISIONS = ("fp32", "fp64", "tf32", "fp16")
-SIZES = (1, 2, 3, 4)
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,6 @@ def load(name: str, backend: str, precision: str, size: int, n: int | None) -> "
 
     Raises RunSkipped, before allocating, if the device cannot do the problem or hold it.
     """
-    _check_request(name, backend, precision, size, n)
     require_support(name, backend, precision)
     kernel = KERNELS[name]
     open_device = pkgutil.resolve_name(f"{__name__}.backends.{BACKENDS[backend]}")
@@ -110,17 +108,3 @@ def require_support(name: str, backend: str, precision: str) -> None:
         raise RunSkipped(f"{name} runs in {' and '.join(kernel.metrics)}, not in {precision}.")
     if kernel.uses_precision and precision in ("tf32", "fp16") and backend != "cuda":
         raise RunSkipped(f"{name} in {precision} needs tensor cores and the cuda back end.")
-
-
-def _check_request(name: str, backend: str, precision: str, size: int, n: int | None) -> None:
-    if name not in KERNELS:
-        raise InputError(f"There is no built-in benchmark {name}. {suggest(name, KERNELS)}")
-    if backend not in BACKENDS:
-        raise InputError(f"There is no back end {backend}. {suggest(backend, BACKENDS)}")
-    if precision not in PRECISIONS:
-        raise InputError(f"There is no precision {precision}. {suggest(precision, PRECISIONS)}")
-    if size not in SIZES:
-        raise InputError(f"size={size} is not a size class. Use 1, 2, 3 or 4.")
-    # The kernels take their sizes as signed 64-bit integers.
-    if n is not None and not 0 < n < 2**63:
-        raise InputError(f"benchmark.n={n} is not a problem size. Use a number from 1 to 2^63 - 1.")

@@ -10,6 +10,9 @@ import pytest
 from gpujobs.benchmarks.kernels import KERNELS, load
 from gpujobs.benchmarks.kernels.timing import BEST_STRETCH_S, Task, repeat, timing_of
 from gpujobs.errors import InputError, RunSkipped
+from gpujobs.plan.build import build_plan
+from gpujobs.plan.compose import Sweep
+from gpujobs.plan.hydra_loader import Loader
 
 ROOT = Path(__file__).parents[3]
 
@@ -48,18 +51,19 @@ def test_a_benchmark_has_its_row_in_the_manual(name):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("override", "message"),
     [
-        (("gem", "cpu", "fp32", 1, None), "Did you mean gemm"),
-        (("gemm", "rocm", "fp32", 1, None), "no back end rocm"),
-        (("gemm", "cpu", "half", 1, None), "Choose from: fp16, fp32, fp64, tf32"),
-        (("gemm", "cpu", "fp32", 5, None), "size=5"),
-        (("gemm", "cpu", "fp32", 1, 0), "benchmark.n=0"),
+        ("benchmark.kernel=gem", "Did you mean gemm"),
+        ("backend=rocm", "backend=rocm is not valid"),
+        ("precision=half", "Choose from: fp16, fp32, fp64, tf32"),
+        ("size=5", "size=5"),
+        ("benchmark.n=0", "benchmark.n=0"),
     ],
 )
-def test_a_bad_request_is_explained(arguments, message):
+def test_a_bad_request_is_explained_before_any_kernel_is_loaded(override, message):
+    overrides = ["benchmark=gemm", "backend=cpu", override]
     with pytest.raises(InputError, match=message):
-        load(*arguments)
+        build_plan(Sweep(Loader(None), overrides), overrides)
 
 
 @pytest.mark.parametrize(
