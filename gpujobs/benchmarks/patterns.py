@@ -10,38 +10,13 @@ from gpujobs import checks
 from gpujobs.benchmarks.workspace import inner_path
 from gpujobs.credentials import hidden
 from gpujobs.errors import InputError, RunFailed
+from gpujobs.formats.units import is_rate_and_is_time
 from gpujobs.store.records import Metric
 
-# Shortest first.
-_TIMES = (
-    *(
-        "fs",
-        "ps",
-        "ns|nanosec(ond)?s?",
-        "[uµμ]s(ecs?)?|microsec(ond)?s?",
-        "ms(ecs?)?|millisec(ond)?s?",
-    ),
-    *("s|sec(ond)?s?", "min(ute)?s?", "h|hrs?|hours?", "days?"),
-)
-_NAMED_RATE = re.compile(r"[kmgtpe]?(flops|ops|iops|tops|teps|lups|ups|bps|fps)", re.IGNORECASE)
 # What continues a number: `([\d.]+)` takes only part of 1,234.5, 0,75, 12'345, 1.2e+03 or -1.0.
 _JOINER = r"[.,'_\u2019\u00a0\u202f]|[eEdD][+-]?"
 _NUMBER_BEFORE = re.compile(rf"(\d({_JOINER})?|(?<![\w-])[-\u2212.])\Z")
 _NUMBER_AFTER = re.compile(rf"({_JOINER})?\d")
-
-
-def _rank_as_time(unit: str) -> int:
-    """0 unless it is a unit of time, and otherwise the higher the longer."""
-    matches = (re.fullmatch(time, unit.strip(), re.IGNORECASE) for time in _TIMES)
-    return next((rank for rank, match in enumerate(matches, 1) if match), 0)
-
-
-def is_rate_and_is_time(unit: str) -> tuple[bool, bool]:
-    """Of a time over a time, ns/day is simulated time gained, and hours/ns is time spent."""
-    parts = re.split(r"/|\bper\b", unit)
-    above, below = _rank_as_time(parts[0]), _rank_as_time(parts[-1]) if parts[1:] else 0
-    is_rate = below > above or bool(_NAMED_RATE.fullmatch(unit))
-    return is_rate, above > below
 
 
 def compiled(key: str, value: Any, example: str = "") -> re.Pattern[str]:

@@ -111,5 +111,5 @@ class Readings:
             raise RunFailed(f"reader={self._reader} cannot use {where}: {error}") from error
 
 
-def wall_time(seconds: float, primary: bool) -> Metric:
+def wall_time(seconds: float, primary: bool = True) -> Metric:
     return Metric(WALL_TIME, "s", seconds, summable=False, higher_is_better=False, primary=primary)

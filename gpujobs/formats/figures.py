@@ -5,6 +5,8 @@ import re
 from decimal import Decimal
 
 from gpujobs.errors import InputError
+from gpujobs.formats.text import quoted
+from gpujobs.formats.units import seconds_in
 
 _MAX_CHARS = 64
 _MISSING = {"", "n/a", "na", "nan", "-nan", "inf", "-inf", "<not supported>", "<not counted>"}
@@ -17,8 +19,6 @@ _BY_DECIMAL_MARK = {
     for mark, group in (".,", ",.")
 }
 _GROUPING = re.compile(r"[^\d+\-eE.]")
-_EXPONENTS = {"": 0, "m": -3, "u": -6, "µ": -6, "μ": -6, "n": -9}
-_TIME_UNIT = re.compile(r"([muµμn]?)s(ec(ond)?s?)?")
 
 
 def readings(text: str) -> dict[str, float]:
@@ -40,7 +40,7 @@ def number(cell: str, *, decimal_comma: bool = False) -> float:
     if len(text) <= _MAX_CHARS and _PLAIN.fullmatch(text) and math.isfinite(value := float(text)):
         return value
     if not (found := readings(text)):
-        raise InputError(f"{cell[:_MAX_CHARS]!r} stands where a number should be.")
+        raise InputError(f"{quoted(cell)} stands where a number should be.")
     if len(set(found.values())) > 1 and not decimal_comma:
         raise InputError(f"{cell!r} could be a decimal or thousands. Use decimal points.")
     return found["," if "," in found else "."]
@@ -53,15 +53,15 @@ def whole(cell: str) -> float:
 
 
 def is_time_unit(unit: str) -> bool:
-    return bool(_TIME_UNIT.fullmatch(unit.lower()))
+    """One that tools print times in: seconds, or a part of one."""
+    return 0 < seconds_in(unit) <= 1
 
 
 def in_seconds(value: float, unit: str) -> float:
-    match = _TIME_UNIT.fullmatch(unit.strip().lower())
-    if not match:
-        raise InputError(f"{unit[:_MAX_CHARS]!r} stands where ns, us, ms or s should be.")
-    # Dividing by 1000 would make 0.0014199999999999998 of 1.42 ms.
-    return float(Decimal(repr(value)).scaleb(_EXPONENTS[match[1]]))
+    if not is_time_unit(unit):
+        raise InputError(f"{quoted(unit)} stands where ns, us, ms or s should be.")
+    # In floating point, 1.42 ms would become 0.0014199999999999998 s.
+    return float(Decimal(repr(value)) * Decimal(repr(seconds_in(unit))))
 
 
 def seconds(cell: str, unit: str, *, decimal_comma: bool = False) -> float:

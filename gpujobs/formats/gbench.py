@@ -105,7 +105,7 @@ def _figure(fields: Mapping[str, Any], key: str) -> float:
     if (value := fields.get(key)) is None:
         return math.nan
     if not _is_number(value):
-        raise InputError(f"its {key} is {str(value)[:40]!r}, not a number.")
+        raise InputError(f"its {key} is {text.quoted(str(value))}, not a number.")
     return float(value)
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gpujobs.errors import InputError
-from gpujobs.formats.spreadsheet import MAX_TITLE_LINES, is_remark, quoted
+from gpujobs.formats.spreadsheet import MAX_TITLE_LINES, is_remark
+from gpujobs.formats.text import quoted
 
 _VENDORS = {0x1002: "AMD", 0x10DE: "NVIDIA", 0x8086: "Intel"}
 _ID = r"(?:0x)?([0-9a-f]{1,4})"

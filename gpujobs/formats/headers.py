@@ -6,24 +6,25 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpujobs.errors import InputError
+from gpujobs.formats.spreadsheet import cells_of
 
 _ALIGNED = "  "
-_DELIMITERS = (",", ";", "\t", "|", _ALIGNED)
+_SEPARATORS = (",", ";", "\t", "|", _ALIGNED)
 _GAP = re.compile(r"\s{2,}")
 
 
-def _split(line: str, delimiter: str) -> list[str]:
-    if delimiter == _ALIGNED:
+def _split(line: str, separator: str) -> list[str]:
+    if separator == _ALIGNED:
         return _GAP.split(line.strip())
     try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])]
+        return cells_of(line, separator)
     except csv.Error as error:
         raise InputError(f"it cannot be split into cells: {error}.") from None
 
 
 @dataclass(frozen=True)
 class Header:
-    delimiter: str
+    separator: str
     names: tuple[str, ...]  # in lower case
 
     @classmethod
@@ -32,29 +33,29 @@ class Header:
         line = line.lower()
         if wanted[0] not in line:
             return None
-        for delimiter in _DELIMITERS:
+        for separator in _SEPARATORS:
             try:
-                names = _split(line, delimiter)
+                names = _split(line, separator)
             except InputError:
                 continue
             if all(any(name.startswith(start) for name in names) for start in wanted):
-                return cls(delimiter, tuple(names))
+                return cls(separator, tuple(names))
         return None
 
     @property
     def from_spreadsheet(self) -> bool:
         """Spreadsheets turn to semicolons where the comma is the decimal mark."""
-        return self.delimiter == ";"
+        return self.separator == ";"
 
     def column(self, *starts: str) -> str | None:
         return next((name for name in self.names if name.startswith(starts)), None)
 
     def cells(self, line: str) -> list[str]:
-        return _split(line, self.delimiter)
+        return _split(line, self.separator)
 
     def row(self, line: str) -> "Row":
         cells = self.cells(line)
-        if self.delimiter == _ALIGNED and len(cells) > len(self.names):
+        if self.separator == _ALIGNED and len(cells) > len(self.names):
             cells[len(self.names) - 1] = cells[-1]  # a column before the name has gaps of its own
         return Row(zip(self.names, cells, strict=False))
 

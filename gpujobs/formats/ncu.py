@@ -59,7 +59,7 @@ def _rows(source: Iterable[str]) -> Iterator[tuple[object, timings.Timing]]:
             header, units, tables = found, None, tables + 1
             # ncu quotes every cell, which tells its rows from a CSV that the program prints.
             quote = '"' if line.startswith('"') else ""
-        elif header and quote in line and header.delimiter in line:
+        elif header and quote in line and header.separator in line:
             row = header.row(line)
             if _is_launch(header, row):
                 calls = figures.whole(row.get("invocations", "1"))

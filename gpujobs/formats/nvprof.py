@@ -29,7 +29,7 @@ def recognises(head: Sequence[str]) -> bool:
 
 
 def _row(header: Header, line: str) -> Row:
-    if header.delimiter.strip(" "):
+    if header.separator.strip(" "):
         return header.row(line)
     if not (match := _TEXT_ROW.match(line.strip())):
         return Row(name=line.strip())

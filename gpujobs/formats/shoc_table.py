@@ -62,7 +62,7 @@ def header(line: str) -> Header | None:
 
 
 def row(under: Header, line: str) -> Row | None:
-    cells = line.split() if under.delimiter == " " else under.cells(line)
+    cells = line.split() if under.separator == " " else under.cells(line)
     while cells and not cells[-1]:
         cells.pop()
     if not any(cell[:1].isdigit() or cell in ("N/A", "inf", "nan") for cell in cells[3:5]):

@@ -5,9 +5,11 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from gpujobs.formats.figures import readings
+from gpujobs.formats.text import quoted
 
 MAX_TITLE_LINES = 50
 
@@ -18,20 +20,25 @@ _MISSING = re.compile(r"|-+|\[.*\]|#?n/?a|nan|null|none|err!|not supported", re.
 
 @dataclass(frozen=True)
 class Header:
+    """Of a file that is one table. headers.py finds those that stand among other output."""
+
     line_number: int
     separator: str
     names: tuple[str, ...]
+
+
+def cells_of(line: str, separator: str) -> list[str]:
+    """Raises csv.Error."""
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
 
 
 def possible_headers(head: Sequence[str]) -> Iterator[Header]:
     """Each of the first lines, split each way, since a title may stand above the header."""
     for line_number, line in enumerate(head[: MAX_TITLE_LINES + 1], 1):
         for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
-            try:
-                names = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            except csv.Error:
-                continue
-            yield Header(line_number, separator, tuple(name.strip() for name in names))
+            with suppress(csv.Error):
+                yield Header(line_number, separator, tuple(cells_of(line, separator)))
 
 
 def is_missing(text: str) -> bool:
@@ -47,10 +54,6 @@ def plain(cell: str) -> str:
     """One spelling for texts that look the same."""
     text = " ".join(cell.split())
     return text if text.isascii() else unicodedata.normalize("NFC", text)
-
-
-def quoted(text: str) -> str:
-    return repr(text if len(text) <= 60 else f"{text[:60]}...")
 
 
 class Numbers:

@@ -12,15 +12,14 @@ from gpujobs.errors import InputError
 
 MAX_LINE_CHARS = 4_000_000
 MAX_WHOLE_FILE_CHARS = 64_000_000
-# Pass this as `errors` wherever `encoding_of` is used.
-DECODE_ERRORS = "gpujobs-windows-1252"
+TOO_LONG = f"it has over {MAX_LINE_CHARS:,} characters, the limit."
 
-_TOO_LONG = f"it has over {MAX_LINE_CHARS:,} characters, the limit."
+_DECODE_ERRORS = "gpujobs-windows-1252"
 _SNIFFED_BYTES = 256
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 _COLOUR_OR_NUL = re.compile(r"\x1b\[[0-9;]{0,40}[mK]|\x00")
 _HARD_SPACE = re.compile(r"(?<!\d)\u00a0|\u00a0(?!\d)")  # between digits it marks thousands
-_BLOCK_CHARS = 1 << 16
+_BLOCK_CHARS = 1 << 16  # splitting blocks is three times as fast as asking for each line
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -41,7 +40,7 @@ def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
     return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
 
 
-codecs.register_error(DECODE_ERRORS, _as_windows_1252)
+codecs.register_error(_DECODE_ERRORS, _as_windows_1252)
 
 
 def _encoding(start: bytes) -> str:
@@ -63,27 +62,20 @@ def open_text(path: AnyPath) -> Iterator[TextIO]:
     try:
         with open(path, "rb") as file:  # noqa: PTH123 (a Path costs as much as reading a short log)
             encoding = _encoding(file.peek(_SNIFFED_BYTES)[:_SNIFFED_BYTES])
-            with io.TextIOWrapper(file, encoding, DECODE_ERRORS) as text:
+            with io.TextIOWrapper(file, encoding, _DECODE_ERRORS) as text:
                 yield text
     except OSError as error:
         raise InputError(f"it cannot be read: {error.strerror or error}.") from None
 
 
-def encoding_of(path: AnyPath) -> str:
+def lines(path: AnyPath) -> Iterator[str]:
+    """Each line without its end. One past the limit is refused."""
     with open_text(path) as file:
-        return file.encoding
-
-
-def lines(path: AnyPath, *, skip_long: bool = False) -> Iterator[str]:
-    """Each line without its end. One past the limit is refused, or with `skip_long` left blank."""
-    with open_text(path) as file:
-        count, unfinished, skipping = 0, "", False
+        count, unfinished = 0, ""
         while block := file.read(max(_BLOCK_CHARS, len(unfinished))):
             found = (unfinished + block).split("\n")
-            if len(found[0]) > MAX_LINE_CHARS and not skip_long:
-                raise InputError(f"line {count + 1}: {_TOO_LONG}")
-            if skipping or len(found[0]) > MAX_LINE_CHARS:
-                found[0], skipping = "", len(found) == 1
+            if len(found[0]) > MAX_LINE_CHARS:
+                raise InputError(f"line {count + 1}: {TOO_LONG}")
             unfinished = found.pop()
             count += len(found)
             yield from found
@@ -113,7 +105,7 @@ def located(text: Iterable[str]) -> Iterator[Iterator[str]]:
         for number, line in enumerate(text, 1):
             current = number
             if len(line) > MAX_LINE_CHARS:
-                raise InputError(_TOO_LONG)
+                raise InputError(TOO_LONG)
             if "\x1b" in line or "\0" in line:
                 line = _COLOUR_OR_NUL.sub("", line)
             if "\u00a0" in line:
@@ -125,3 +117,8 @@ def located(text: Iterable[str]) -> Iterator[Iterator[str]]:
         yield counted()
     except InputError as error:
         raise InputError(f"line {current}: {error}") if current else error from None
+
+
+def quoted(text: str) -> str:
+    """For a message, which a line of any length must not swamp."""
+    return repr(text if len(text) <= 60 else f"{text[:60]}...")

@@ -2,16 +2,10 @@
 
 import re
 
-# Each spelling's multiple of our unit. A lone "min" is more likely the least of several times.
+from gpujobs.formats.units import seconds_in
+
+# Each spelling's multiple of our unit.
 _SPELLINGS = {
-    "s": {
-        "ns|nsecs?|nanos(econds?)?": 1e-9,
-        "[uµμ]s(ecs?)?|micros(econds?)?": 1e-6,
-        "ms|msecs?|millis(econds?)?": 1e-3,
-        "mins|minutes?": 60,
-        "h|hrs?|hours?": 3600,
-        "days": 86_400,
-    },
     "W": {"[uµμ]w|microwatts?": 1e-6, "mw|milliwatts?": 1e-3, "kw|kilowatts?": 1e3},
     "J": {
         "[uµμ]j|microjoules?": 1e-6,
@@ -23,6 +17,9 @@ _SPELLINGS = {
     "MHz": {"hz": 1e-6, "khz": 1e-3, "ghz": 1e3},
 }
 _MEGA = {("W", "MW"), ("J", "MJ")}
+# In a heading, these more likely mean a file system, per second, and a date.
+_NO_TIMES = {"fs", "ps", "day"}
+# A lone "min" is more likely the least of several times.
 _STATISTICS = {"mean", "avg", "average", "median", "total", "sum", "min", "max", "best"}
 
 
@@ -35,6 +32,9 @@ def heading_unit(heading: str, ours: str) -> tuple[str, float] | None:
     lowered = [word.lower() for word in words]
     words = words[: lowered.index("per")] if "per" in lowered else words
     last = next((word for word in reversed(words) if word.lower() not in _STATISTICS), "")
+    if ours == "s":
+        is_other = seconds_in(last) not in (0, 1) and last.lower() not in _NO_TIMES
+        return (last, seconds_in(last)) if is_other else None
     if (ours, last) in _MEGA:
         return last, 1e6
     for spellings, multiple in _SPELLINGS.get(ours, {}).items():

@@ -3,16 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from gpujobs.formats import ncu, nsys, nvprof, perf, rocprof, strace
 from gpujobs.formats.text import lines, read_text
 from gpujobs.importing.records import Content, TextFile, labels, stem
+from gpujobs.profilers.reports import READERS, reader_module
 from gpujobs.store.imported import DeviceRecord, FoundRun, Identity
 from gpujobs.store.records import Result, Status
 
-PROFILERS = {
-    module.__name__.rpartition(".")[2]: module
-    for module in (nsys, ncu, nvprof, rocprof, perf, strace)
-}
+PROFILERS = {name: reader_module(name) for name in READERS}
 
 
 def content(profiler: str, file: TextFile) -> Content:

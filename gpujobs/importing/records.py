@@ -7,7 +7,7 @@ from typing import Any
 
 from gpujobs.store.imported import UNKNOWN, DeviceRecord, FoundRun, Identity
 from gpujobs.store.plan import DEFAULT_LABELS, Label
-from gpujobs.store.records import NOTE_SEPARATOR, WALL_TIME, Flag, Metric, Result, Status
+from gpujobs.store.records import NOTE_SEPARATOR, Flag, Result, Status
 
 _UNIDENTIFIED = "the file names no UUID, so it is not known which runs were on the same device"
 
@@ -36,10 +36,6 @@ def stem(path: PurePath) -> str:
 
 def labels(benchmark: str, **others: Label) -> dict[str, Label]:
     return {**DEFAULT_LABELS, "benchmark": benchmark, **others}
-
-
-def wall_time(seconds: float, primary: bool = True) -> Metric:
-    return Metric(WALL_TIME, "s", seconds, summable=False, higher_is_better=False, primary=primary)
 
 
 def failure(identity: Identity, reason: str, status: str = Status.FAILED) -> DeviceRecord:

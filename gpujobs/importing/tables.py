@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from math import isnan, nan
 from typing import Self
 
-from gpujobs.benchmarks.patterns import is_rate_and_is_time
+from gpujobs.benchmarks.readings import wall_time
 from gpujobs.errors import InputError, suggest
 from gpujobs.formats import mapped_table
-from gpujobs.formats.spreadsheet import Numbers, is_missing, quoted
-from gpujobs.formats.text import read_text
+from gpujobs.formats.spreadsheet import Numbers, is_missing
+from gpujobs.formats.text import quoted, read_text
+from gpujobs.formats.units import is_rate_and_is_time
 from gpujobs.importing.heading_units import heading_unit
 from gpujobs.importing.labels import IDENTITY, SETTING_UNITS, described
 from gpujobs.importing.records import (
@@ -22,7 +23,6 @@ from gpujobs.importing.records import (
     failure,
     labels,
     stem,
-    wall_time,
 )
 from gpujobs.store.imported import DeviceRecord, FoundRun, Identity
 from gpujobs.store.plan import SIMULATED

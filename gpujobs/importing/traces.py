@@ -7,17 +7,18 @@ from typing import Self, TextIO
 
 import numpy as np
 
+from gpujobs.benchmarks.readings import wall_time
+from gpujobs.devices.base import MIN_TRUSTED_WINDOW_S
 from gpujobs.formats.text import open_text
 from gpujobs.formats.traces.timestamps import undo_clock_changes
 from gpujobs.formats.traces.trace import LIMIT, Gpu, Trace
 from gpujobs.importing import power
 from gpujobs.importing.labels import described, gpupowermodel_fields
 from gpujobs.importing.power import Samples
-from gpujobs.importing.records import Content, TextFile, joined, labels, stem, wall_time
+from gpujobs.importing.records import Content, TextFile, joined, labels, stem
 from gpujobs.store.imported import DeviceRecord, FoundRun, Identity
 from gpujobs.store.records import SENSORS, Flag, Result, Status
 
-_MIN_TRUSTED_WINDOW_S = 2.0
 _NO_WINDOW = "no busy window stands out, so the figures are of the whole trace"
 _CLOCK_CHANGE = "a jump of just one hour was taken for a change to or from summer time"
 
@@ -105,7 +106,7 @@ def _device(gpu: Gpu, rows: _Rows, notes: list[str]) -> DeviceRecord:
     cautions = {}
     if is_metered := not isnan(found.energy_j):
         cautions[Flag.INTEGRATED] = "energy is integrated from samples of power"
-        if found.seconds < _MIN_TRUSTED_WINDOW_S:
+        if found.seconds < MIN_TRUSTED_WINDOW_S:
             cautions[Flag.SHORT_WINDOW] = "the window is too short for the power sensor"
     lowest_limit_w, limit_w = rows.reduced(LIMIT, np.min), rows.reduced(LIMIT, np.max)
     if lowest_limit_w < limit_w:

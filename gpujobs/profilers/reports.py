@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 
 from gpujobs.errors import InputError, RunFailed
 from gpujobs.formats import text
@@ -25,14 +26,18 @@ _PRINTING_ARGUMENTS = {
 }
 
 
+def reader_module(reader: str) -> ModuleType:
+    """It has `recognises(first_lines)` and `read(lines)`."""
+    return importlib.import_module(f"gpujobs.formats.{reader}")
+
+
 def read_report(
     reader: str, tool: str, report: Path, attend: Callable[[], None]
 ) -> list[ProfileEntry]:
     if reader in _PRINTING_ARGUMENTS:
         report = _printed([tool, *_PRINTING_ARGUMENTS[reader]], report, attend)
     try:
-        module = importlib.import_module(f"gpujobs.formats.{reader}")
-        entries: list[ProfileEntry] = module.read(text.lines(report))
+        entries: list[ProfileEntry] = reader_module(reader).read(text.lines(report))
     except InputError as error:
         raise RunFailed(f"the profile {report.name} cannot be used: {error}") from error
     return entries

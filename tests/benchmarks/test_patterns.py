@@ -55,7 +55,7 @@ def test_a_number_is_never_misread(pattern, line, words):
     [
         (["GFLOP/s", "GFLOPS", "GB/sec", "ns/day", "steps per second", "fps", "1/ms"], True, True),
         (["s", "ms", "µs", "seconds", "ms/step", "s per iteration", "min"], False, False),
-        (["hours/ns", "days/ns", "hour/ns", "usec"], False, False),
+        (["hours/ns", "days/ns", "hour/ns", "usec", "nsec", "msecond", "millis"], False, False),
         (["%", "x", "", "GB", "GFLOP", "points", "GFLOP/s/W", "GHz", "s/s"], False, True),
     ],
 )

@@ -1,20 +1,20 @@
 """The fixtures, each named after the reader that takes it."""
 
+import importlib
 import re
 from pathlib import Path
 
-from gpujobs.formats import fah, gbench, ncu, nsys, nvprof, perf, petsc, rocprof, shoc, strace
+from gpujobs.formats import fah
 
 FIXTURES = Path(__file__).parent / "fixtures"
 NAMES = sorted(path.name for path in FIXTURES.iterdir())
-MODULES = {
-    module.__name__.rpartition(".")[2]: module
-    for module in (fah, gbench, ncu, nsys, nvprof, perf, petsc, rocprof, shoc, strace)
-}
 
 
 def kind_of(name):
     return re.split("[_.]", name)[0]
+
+
+MODULES = {kind: importlib.import_module(f"gpujobs.formats.{kind}") for kind in map(kind_of, NAMES)}
 
 
 def fixture(name, *replacements):

@@ -37,6 +37,13 @@ def test_semicolons_and_decimal_commas_give_the_same(name):
     assert read(kind_of(name), from_spreadsheet(lines)) == read(kind_of(name), lines)
 
 
+@pytest.mark.parametrize("name", TABLES)
+def test_a_space_after_each_comma_gives_the_same(name):
+    lines = fixture(name)
+    spaced = [", ".join(f'"{cell}"' for cell in row) for row in csv.reader(lines)]
+    assert read(kind_of(name), spaced) == read(kind_of(name), lines)
+
+
 @pytest.mark.parametrize(
     ("name", "kept", "cut_at", "message"),
     [

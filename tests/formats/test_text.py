@@ -36,14 +36,13 @@ def test_what_is_not_a_readable_text_is_refused_with_the_cause(tmp_path):
             text.read_text(tmp_path / name)
 
 
-def test_a_line_past_the_limit_is_refused_or_left_blank(tmp_path):
+def test_a_line_past_the_limit_is_refused(tmp_path):
     path = tmp_path / "long"
     path.write_text(f"a\n{'x' * (text.MAX_LINE_CHARS + 200_000)}\nb\n")
     with pytest.raises(InputError, match=r"^line 2: it has over 4,000,000 characters"):
         list(text.lines(path))
     with pytest.raises(InputError, match=r"^line 2: it has over"):
         read("nsys", text.lines(path))
-    assert list(text.lines(path, skip_long=True)) == ["a", "", "b"]
 
 
 def test_a_file_too_large_to_hold_is_refused(tmp_path):

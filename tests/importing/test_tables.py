@@ -61,8 +61,8 @@ def test_the_unit_gives_the_direction_and_the_work(importer, unit, is_better_hig
     ("heading", "seconds"),
     {
         **dict.fromkeys(("time_ms", "timeMs", "Time (ms) avg", "milliseconds"), 0.003),
-        **dict.fromkeys(("time_min", "seconds_per_ns", "us_east_time"), 3),
-        "ms_per_step": 0.003,
+        **dict.fromkeys(("time_min", "seconds_per_ns", "us_east_time", "time_fs"), 3),
+        **dict.fromkeys(("ms_per_step", "t_millisec"), 0.003),
         "Time (min)": 180,
         "time_\u03bcs": 3e-6,
     }.items(),

@@ -9,8 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpujobs.errors import InputError
-from gpujobs.formats.spreadsheet import Header, is_remark, quoted
-from gpujobs.formats.text import MAX_LINE_CHARS
+from gpujobs.formats.spreadsheet import Header, is_remark
+from gpujobs.formats.text import MAX_LINE_CHARS, TOO_LONG, quoted
 
 _BLOCK_CHARS = 1 << 23
 
@@ -79,10 +79,7 @@ class Blocks:
         lengths = np.diff(ends, prepend=-1)
         first, self._lines_read = self._lines_read + 1, self._lines_read + len(ends)
         if lengths.max() > MAX_LINE_CHARS + 1:
-            raise InputError(
-                f"line {first + lengths.argmax()}: it has over {MAX_LINE_CHARS:,} characters, "
-                "the limit."
-            )
+            raise InputError(f"line {first + lengths.argmax()}: {TOO_LONG}")
         if (place := data.find(b"\0")) >= 0:
             line_number = first + np.searchsorted(ends, place)
             raise InputError(f"line {line_number}: it has NUL bytes, as a crash leaves. Remove it.")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
 from gpujobs.errors import InputError
-from gpujobs.formats.spreadsheet import quoted
+from gpujobs.formats.text import quoted
 
 _YEAR_FIRST = "ISO8601"  # pandas takes nvidia-smi's slashes under this name, and quickly
 _FRACTION = r"(?<=:\d\d:\d\d)[.,](\d+)"
