@@ -122,7 +122,7 @@ def sampling(bench: Bench, rounds: int) -> Iterator[Comparison]:
         f"telemetry.interval={1 / SAMPLING_HZ}",
         f"repeats={len(windows_s)}",
         f"output={campaign}",
-        variables=_stand_in(bench),
+        variables=stand_in(bench),
     )
     _check_sampled(bench, campaign, sum(windows_s))
     by_rank = [_sampling_slopes_s(readings / str(rank)) for rank in range(SAMPLED_GPUS)]
@@ -213,7 +213,7 @@ def _start(
     yield Comparison(f"gpujobs {arguments[0]}, wall time", ours_s, "Hydra --help", hydra_s, 0.3)
 
 
-def _stand_in(bench: Bench) -> dict[str, str]:
+def stand_in(bench: Bench) -> dict[str, str]:
     """Build the NVML stand-in, and return the variables that put it in place of a driver."""
     folder = bench.new_folder()
     library = folder / "libnvidia-ml.so.1"

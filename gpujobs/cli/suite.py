@@ -122,12 +122,11 @@ def _preview(planned: "Planned") -> int:
 
 
 def _report(folder: "CampaignFolder", shown: Path, debug: int) -> int:
-    from gpujobs.analysis import Campaign
-    from gpujobs.cli.standing import Standing
+    from gpujobs.cli.summary import read_in_full
     from gpujobs.exago.log_lines import log_lines
 
-    standing = Standing(folder, shown, reads_every_shard=True)
-    for line in log_lines(folder, Campaign(folder, standing.jobs), debug):
+    campaign, standing = read_in_full(folder, shown)
+    for line in log_lines(folder, campaign, debug):
         print(line)
     sys.stdout.flush()
     print(standing.tally, *standing.explanations(), sep="\n", file=sys.stderr)
