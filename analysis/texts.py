@@ -25,7 +25,7 @@ def decoded(texts: NDArray[np.object_]) -> "pd.Series[str]":
 def joined(grouped: "SeriesGroupBy[str, Any]", join: Callable[[Sequence[str]], str]) -> Any:
     """As `grouped.agg(join)` over each group's distinct texts, at a hundredth of the cost."""
     index = grouped.size().index
-    codes, texts = pd.factorize(grouped.obj)  # type: ignore[attr-defined]
+    codes, texts = pd.factorize(grouped.obj)
     pairs = pd.unique(grouped.ngroup().to_numpy() * len(texts) + codes)
     groups, codes = np.divmod(pairs, max(len(texts), 1))
     members: list[list[str]] = [[] for _ in range(len(index))]

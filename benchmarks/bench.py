@@ -33,6 +33,8 @@ class Usage:
     cpu_s: float
     wall_s: float  # until the command itself ends
     output: str
+    peak_bytes: int  # of its largest process, or of this one when it forked
+    read_bytes: int  # from files and pipes, cached or not
 
 
 class Bench:
@@ -61,12 +63,15 @@ class Bench:
                 f"{counted_s:.3f} s"
             )
 
-    def run(self, *command: str | Path, variables: Mapping[str, str] | None = None) -> Usage:
+    def run(
+        self, *command: str | Path, variables: Mapping[str, str] | None = None, expected: int = 0
+    ) -> Usage:
         # Files, since reading a pipe would wait for any orphan that holds it open.
         with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-            before_cpu_s, began_s = _children_cpu_s(), time.perf_counter()
+            before_cpu_s, before_bytes = _children_cpu_s(), _bytes_read()
+            began_s = time.perf_counter()
             try:
-                status = subprocess.call(
+                process = subprocess.Popen(
                     command,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
@@ -76,17 +81,19 @@ class Bench:
                 )
             except OSError as error:
                 raise NotMeasured(f"cannot start {command[0]}: {error.strerror}") from None
+            _, ending, own = os.wait4(process.pid, 0)
+            process.returncode = status = os.waitstatus_to_exitcode(ending)
             wall_s = time.perf_counter() - began_s
             _wait_for_orphans()
-            cpu_s = _children_cpu_s() - before_cpu_s
+            cpu_s, read_bytes = _children_cpu_s() - before_cpu_s, _bytes_read() - before_bytes
             output.seek(0)
             errors.seek(0)
-            if status:
+            if status != expected:
                 raise NotMeasured(
                     f"`{shlex.join(map(str, command))}` exited with {status}:\n"
                     f"{output.read()[-2000:]}{errors.read()[-2000:]}"
                 )
-            return Usage(cpu_s, wall_s, output.read())
+            return Usage(cpu_s, wall_s, output.read(), own.ru_maxrss * 1024, read_bytes)
 
 
 def script(name: str) -> Path:
@@ -100,6 +107,11 @@ def script(name: str) -> Path:
 def _children_cpu_s() -> float:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
+
+
+def _bytes_read() -> int:
+    """By this process, and by the children that it has waited for."""
+    return int(Path("/proc/self/io").read_text().split()[1])
 
 
 def _wait_for_orphans() -> None:

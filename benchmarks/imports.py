@@ -11,15 +11,14 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from bench import Bench, NotMeasured, script
+from findings import Finding, judged
 
 from gpujobs.analysis import load
-
-MISSED, NOT_MEASURED = 1, 2
 
 _GPUS = 4
 _ROUNDS_A_SECOND = 100
@@ -27,14 +26,6 @@ _HEADER = (
     "timestamp, index, power.draw [W], pstate, temperature.gpu, utilization.gpu [%], "
     "memory.used [MiB], clocks.current.sm [MHz], clocks.current.memory [MHz]\n"
 )
-# It reports its own peak, since a parent is told only of the largest child that it ever had.
-_WITH_PEAK = """
-import resource, sys
-from gpujobs.cli.main import main
-status = main()
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-sys.exit(status)
-"""
 _SCIENCE_LOG = """\
 *************************** Core22 Folding@home Core ***************************
        Core: Core22
@@ -66,14 +57,6 @@ _SECTIONS = "".join(
 )
 
 
-@dataclass(frozen=True)
-class Finding:
-    what: str
-    figure: str
-    target: str
-    is_met: bool
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000, help="of the longer trace")
@@ -81,17 +64,8 @@ def main() -> int:
     options = parser.parse_args()
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     with tempfile.TemporaryDirectory(prefix="gpujobs-imports-") as scratch:
-        bench, are_met = Bench(Path(scratch)), []
-        try:
-            for part in (_traces(bench, options.rows), _science_logs(bench, options.logs)):
-                for found in part:
-                    verdict = "met" if found.is_met else "MISSED"
-                    print(f"{found.what:<40}{found.figure:<52}{found.target:<14}{verdict}")
-                    are_met.append(found.is_met)
-        except NotMeasured as reason:
-            print(f"Error: {reason}", file=sys.stderr)
-            return NOT_MEASURED
-    return 0 if all(are_met) else MISSED
+        bench = Bench(Path(scratch))
+        return judged(chain(_traces(bench, options.rows), _science_logs(bench, options.logs)))
 
 
 def _traces(bench: Bench, most_rows: int) -> Iterator[Finding]:
@@ -101,12 +75,12 @@ def _traces(bench: Bench, most_rows: int) -> Iterator[Finding]:
         trace, campaign = folder / "trace.csv", folder / "campaign"
         energy_j = _write_trace(trace, rows)
         bare = bench.run(sys.executable, "-c", f"import pandas; pandas.read_csv({str(trace)!r})")
-        ours = bench.run(sys.executable, "-c", _WITH_PEAK, "import", trace, "--output", campaign)
+        ours = bench.run(script("gpujobs"), "import", trace, "--output", campaign)
         if not math.isclose(load(campaign).summed()["energy_j"].item(), energy_j, rel_tol=1e-6):
             raise NotMeasured(f"the trace was imported with other than its {energy_j:,.0f} J")
         shutil.rmtree(folder)
         cpu_s.append(ours.cpu_s)
-        ratio, peak_gb = ours.cpu_s / bare.cpu_s, int(ours.output.split()[-1]) * 1024 / 1e9
+        ratio, peak_gb = ours.cpu_s / bare.cpu_s, ours.peak_bytes / 1e9
         times = f"{ratio:.2f} ({ours.cpu_s:.1f} s of CPU; read_csv {bare.cpu_s:.1f} s)"
         yield Finding(f"{rows:,} rows, against read_csv", times, "at most 3", ratio <= 3)
         yield Finding(f"{rows:,} rows, peak memory", f"{peak_gb:.2f} GB", "under 1", peak_gb < 1)

@@ -1,7 +1,7 @@
 """Write a campaign of a large machine through the real planner and store, with simulated figures.
 
-Each GPU has 50 runs: gemm and triad, at five limits, five times. A run is sampled for 10 s at 10 Hz.
-The first GPU of every hundredth node is 10% slow. 1,024 nodes need 2 GB of disk.
+Each GPU has 50 runs: gemm and triad, at five limits, five times. A run has 10 s of samples at
+10 Hz. The first GPU of every hundredth node is 10% slow. 1,024 nodes need 2 GB of disk.
 """
 
 import argparse
@@ -33,7 +33,6 @@ from gpujobs.store.submission import End
 from gpujobs.worker.simulated import simulate
 
 GPUS_PER_NODE = 4
-RUNS_PER_GPU = 50
 NODES_PER_SLOW_GPU = 100
 LAYOUTS = {"each": "a job on each node", "whole": "one job over all nodes"}
 
@@ -157,7 +156,7 @@ def main() -> None:
     parser.add_argument("output", type=Path, help="a new folder")
     parser.add_argument("--nodes", type=int, default=1024, help="of 4 GPUs; default: 1024")
     kinds = "; ".join(f"{name}: {meaning}" for name, meaning in LAYOUTS.items())
-    parser.add_argument("--layout", choices=LAYOUTS, default="each", help=f"{kinds}")
+    parser.add_argument("--layout", choices=LAYOUTS, default="each", help=f"{kinds}; default: each")
     options = parser.parse_args()
     generate(options.output, options.nodes, options.layout)
 

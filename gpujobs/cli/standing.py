@@ -55,7 +55,7 @@ class Standing:
         jobs: Mapping[int, JobState] | None = None,
         verdicts: Verdicts | None = None,
     ) -> None:
-        """A caller that has read every shard gives their `verdicts`, and `jobs` from before that."""
+        """Whoever has read every shard gives the `verdicts`, and `jobs` from before that."""
         self._plan, self._shown = folder.plan, shown
         launches = folder.launches()
         self._launches = {job: history[-1] for job, history in launches.items()}

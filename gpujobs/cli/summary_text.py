@@ -42,7 +42,7 @@ def for_people(summary: pd.DataFrame, is_by_node: bool) -> Iterator[str]:
     models = named.loc[named["device"] != UNKNOWN, "device_name"]
     yield from (f"Devices: {count:,} x {model}." for model, count in Counter(models).items())
     if is_pooled or any(table.devices > len(table.of_kind("device")) for table in tables):
-        yield "Tables list the slowest few, the median and the fastest. --format csv lists them all."
+        yield "Tables list the slowest few, the median and the fastest. --format csv lists all."
     if tables:
         yield "Figures are means over repeats, and spread is their standard deviation."
     if summary["overhead_pct"].notna().any():
