@@ -78,6 +78,14 @@ def chosen(settings: pd.DataFrame, max_slowdown_pct: float) -> pd.DataFrame:
     ).reset_index()
 
 
+def nearest_rivals(settings: pd.DataFrame, max_slowdown_pct: float) -> pd.DataFrame:
+    """For each series, the other setting that looks best within the bound, or else the fastest."""
+    others = settings[~settings["is_baseline"] & settings["gain_pct"].notna()]
+    others = others.assign(pace=others["slowdown_pct"].clip(max_slowdown_pct))
+    ordered = others.sort_values(["pace", "gain_pct"], ascending=[True, False])
+    return ordered.drop_duplicates("series")
+
+
 def within_budget(settings: pd.DataFrame, budget_w: float, max_slowdown_pct: float) -> pd.DataFrame:
     """Each series' setting with the highest throughput, summed over the GPUs that fit.
 

@@ -24,7 +24,7 @@ from gpujobs.analysis.answers.figures import (
 from gpujobs.analysis.answers.fleet import MIN_EFFECT_PCT
 from gpujobs.analysis.answers.intervals import ERROR_RATE
 from gpujobs.analysis.answers.setups import setup_changes
-from gpujobs.analysis.answers.shifts import shifts, with_verdicts
+from gpujobs.analysis.answers.shifts import Shift, shifts, with_verdicts
 from gpujobs.analysis.answers.wording import at_setting, counted, listed, on_model
 from gpujobs.errors import InputError
 from gpujobs.store.plan import Label, cell_name
@@ -185,8 +185,9 @@ def _verdicts(rows: pd.DataFrame, failures: "pd.Series[int]", threshold_pct: flo
             key: table[key].mask(table["is_collective"])
             for key in ("worst_device", "worst_change_pct")
         },
-        verdict=table["verdict"].fillna("inconclusive"),
-        regression=(table["verdict"] == "slower") | (~table["is_in_new"] & (table["failed"] > 0)),
+        verdict=table["verdict"].fillna(Shift.INCONCLUSIVE.value),
+        regression=(table["verdict"] == Shift.SLOWER)
+        | (~table["is_in_new"] & (table["failed"] > 0)),
         note=[NOTE_SEPARATOR.join(_notes(row)) for row in table.itertuples()],
     ).reset_index(drop=True)
 
@@ -211,17 +212,17 @@ def _notes(row: Any) -> Iterator[str]:
 
 def _findings(table: pd.DataFrame, threshold_pct: float) -> Iterator[str]:
     tally = Counter(table["verdict"])
-    verdicts = [v for v in ("slower", "faster", "same", "inconclusive") if tally[v]]
+    verdicts = [verdict for verdict in Shift if tally[verdict]]
     if table["regression"].any():
         lead = "There is a regression"
-    elif tally["inconclusive"] == len(table):
+    elif tally[Shift.INCONCLUSIVE] == len(table):
         lead = "A regression is neither shown nor ruled out"
     else:
         lead = "No regression is shown"
     counts = listed([f"{tally[verdict]:,} {verdict}" for verdict in verdicts])
     yield f"{lead}. Of {counted(len(table), 'cell')}: {counts}."
     looks_slower = table["change_pct"] <= -max(threshold_pct, THRESHOLD_PCT)
-    notable = table[table["regression"] | looks_slower | (table["verdict"] == "faster")]
+    notable = table[table["regression"] | looks_slower | (table["verdict"] == Shift.FASTER)]
     notable = notable.sort_values("change_pct", na_position="first")
     yield from map(_finding, notable.head(_MAX_DESCRIBED).itertuples())
     # One device's loss is diluted in the mean of many.
@@ -232,7 +233,7 @@ def _findings(table: pd.DataFrame, threshold_pct: float) -> Iterator[str]:
     for note, count in notes.items():
         yield f"Note on {counted(count, 'cell')}: {note}."
     if table["change_low_pct"].notna().any():
-        is_too_wide = (table["verdict"] == "inconclusive") & table["change_low_pct"].notna()
+        is_too_wide = (table["verdict"] == Shift.INCONCLUSIVE) & table["change_low_pct"].notna()
         more = " More repeats narrow them." if is_too_wide.any() else ""
         yield (
             f"Same means within {threshold_pct:g}%. Intervals hold with 95% confidence for all "
@@ -244,7 +245,7 @@ def _finding(row: Any) -> str:
     name = row.series + at_setting(row.power_limit, row.clock)
     if row.sides == 1:
         return f"{name} ran before, and now fails."
-    if row.verdict == "inconclusive":
+    if row.verdict == Shift.INCONCLUSIVE:
         return f"{name} looks {-row.change_pct:.1f}% slower, but more repeats are needed to tell."
     ends = sorted(abs(end) for end in (row.change_low_pct, row.change_high_pct))
     return f"{name} is {abs(row.change_pct):.1f}% {row.verdict} ({ends[0]:.1f} to {ends[1]:.1f})."

@@ -5,7 +5,13 @@ from typing import Any
 import pandas as pd
 
 from gpujobs.analysis.answers import recommendation_text as text
-from gpujobs.analysis.answers.choice import Step, chosen, within_budget, worth_measuring
+from gpujobs.analysis.answers.choice import (
+    Step,
+    chosen,
+    nearest_rivals,
+    within_budget,
+    worth_measuring,
+)
 from gpujobs.analysis.answers.energy import HostPower
 from gpujobs.analysis.answers.figures import (
     NO_RUNS,
@@ -76,7 +82,8 @@ def answer(figures: Figures, goal: Goal) -> Answer:
         unit=speed_unit(table),
     )
     notes = text.notes(settings, table)
-    verdicts = [text.verdict(row, goal) for row in table.itertuples()]
+    rivals = {row.series: row for row in nearest_rivals(settings, goal.bound_pct).itertuples()}
+    verdicts = [text.verdict(row, rivals.get(row.series), goal) for row in table.itertuples()]
     advice = ["".join(f" {text.next_step(step)}" for step in steps.get(s, ())) for s in series]
     table = table.assign(
         enforced_limit_w=table["limit_w"],

@@ -15,10 +15,10 @@ from gpujobs.store.records import NOTE_SEPARATOR
 _OBJECTIVE_NAMES = {"energy": "energy", "edp": "energy x time", "ed2p": "energy x time squared"}
 
 
-def verdict(row: Any, goal: Goal) -> str:
+def verdict(row: Any, rival: Any, goal: Goal) -> str:
     if goal.budget_w:
         return _budget_sentence(row, goal.budget_w)
-    return _sentence(row, goal.bound_pct, goal.objective)
+    return _sentence(row, rival, goal)
 
 
 def next_step(step: Step) -> str:
@@ -83,7 +83,7 @@ def method(table: pd.DataFrame, goal: Goal) -> Iterator[str]:
     yield f"{'Power' if goal.budget_w else 'Energy'} counted: {', or '.join(scopes)}.{hint}"
 
 
-def _sentence(row: Any, bound_pct: float, objective: str) -> str:
+def _sentence(row: Any, rival: Any, goal: Goal) -> str:
     baseline = _baseline(row)
     if row.verdict == Verdict.NONE:
         if row.tried == 1:
@@ -93,14 +93,15 @@ def _sentence(row: Any, bound_pct: float, objective: str) -> str:
         return (
             f"no answer, since no other setting has an energy and a time to set against {baseline}."
         )
-    within = f" within {bound_pct:g}% slowdown" if math.isfinite(bound_pct) else ""
+    within = f" within {goal.bound_pct:g}% slowdown" if math.isfinite(goal.bound_pct) else ""
     more = f"about {counted(row.more_repeats, 'more repeat')}"
     promising = _in_watts(row.promising, row.promising_w)
     if row.verdict == Verdict.REPEAT:
         return f"keep {baseline} for now. {promising} looks better{within}, but needs {more}."
     if row.is_baseline:
-        text = f"keep {baseline}. No other setting is shown to save {_OBJECTIVE_NAMES[objective]}"
-        text += f"{within}."
+        aim = _OBJECTIVE_NAMES[goal.objective]
+        text = f"keep {baseline}. No other setting is shown to save {aim}{within}."
+        text += f" The nearest, {_setting(rival)}, {_effects(rival)}."
     else:
         text = f"use {_setting(row)}. Against {baseline} it {_effects(row)}."
     if row.promising:

@@ -23,10 +23,16 @@ _CAUTIONS = {
     Flag.ENERGY_MISMATCH: "the energy counter and integrated power disagree in some runs",
     Flag.SLOW_SENSOR: "the energy counter answered late in some runs",
     Flag.SHARED_SENSOR: "two dies share each power sensor and limit",
-    Flag.SHORT_WINDOW: "some runs are too short for the power sensor, so their energy is not used",
+    Flag.SHORT_WINDOW: (
+        "some runs are too short for the power sensor, so their energy is not used: make each "
+        "last about 10 s or more"
+    ),
     Flag.UNCONFIRMED_WORLD: "the program was not confirmed to be one MPI world",
 }
-_TIMED = "the program runs for a fixed time, so its work is taken from its metric"
+_TIMED = (
+    "run time hardly follows the metric, as with a fixed time or a long start-up, so energy is "
+    "taken as power over speed"
+)
 _ESTIMATES = (
     *("slowdown_pct", "slowdown_low_pct", "slowdown_high_pct"),
     *("energy_saving_pct", "energy_saving_low_pct", "energy_saving_high_pct"),

@@ -1,6 +1,8 @@
 """What differs between the configs of two campaigns, and between their contexts."""
 
+import shlex
 from collections.abc import Iterator, Mapping
+from itertools import zip_longest
 from typing import Any
 
 from gpujobs.analysis.answers.figures import Figures
@@ -22,7 +24,7 @@ def setup_changes(old: Figures, new: Figures) -> list[str]:
     found = [*_config_changes(old.folder, new.folder), *changes(old.nodes, new.nodes)]
     found = [change for change in found if change.key != "executable"]
     found.sort(key=lambda change: [*map(change.key.startswith, _LIKELIEST), True].index(True))
-    return [f"{change.key}: {_shown(change.old)} -> {_shown(change.new)}" for change in found]
+    return [f"{change.key}: {_contrast(change.old, change.new)}" for change in found]
 
 
 def _config_changes(old: CampaignFolder, new: CampaignFolder) -> Iterator[Change]:
@@ -53,8 +55,19 @@ def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
     for key, value in config.items():
         if isinstance(value, Mapping):
             yield from _flat(value, f"{prefix}{key}.")
+        elif isinstance(value, list):
+            yield prefix + key, f"[{shlex.join(map(str, value))}]"
         else:
             yield prefix + key, str(value)
+
+
+def _contrast(old: list[str], new: list[str]) -> str:
+    """Long values lose most of their common start, so that the difference shows."""
+    if old and new and max(map(len, old + new)) > _MAX_CHARS:
+        differs = [len(set(characters)) > 1 for characters in zip_longest(*old, *new)]
+        start = max(0, differs.index(True) - _MAX_CHARS // 3)
+        old, new = (["..." * bool(start) + v[start:] for v in side] for side in (old, new))
+    return f"{_shown(old)} -> {_shown(new)}"
 
 
 def _shown(values: list[str]) -> str:

@@ -1,6 +1,7 @@
 """How far a cell's speed moved between two campaigns, and how sure that is."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from math import nan
 from typing import Any, NamedTuple
 
@@ -15,6 +16,13 @@ from gpujobs.store.imported import UNKNOWN
 Codes = NDArray[Any]
 
 
+class Shift(StrEnum):
+    SLOWER = "slower"
+    FASTER = "faster"
+    SAME = "same"
+    INCONCLUSIVE = "inconclusive"
+
+
 @dataclass(frozen=True)
 class _Mean:
     """Of one side, in which each device counts once."""
@@ -25,7 +33,7 @@ class _Mean:
     freedom: float
 
 
-class _Shift(NamedTuple):
+class _Estimate(NamedTuple):
     mean: float
     variance: float
     freedom: float
@@ -54,7 +62,7 @@ def shifts(rows: pd.DataFrame) -> pd.DataFrame:
         pair: _shift({name: column[members] for name, column in columns.items()})
         for pair, members in rows.groupby("pair").indices.items()
     }
-    table = pd.DataFrame(list(found.values()), list(found), _Shift._fields)
+    table = pd.DataFrame(list(found.values()), list(found), _Estimate._fields)
     table = table.astype(dict.fromkeys(("mean", "variance", "freedom"), float))
     return table.assign(worst_device=table["worst_device"].map(dict(enumerate(devices))))
 
@@ -70,15 +78,15 @@ def with_verdicts(table: pd.DataFrame, threshold_pct: float, error_rate: float) 
             (low > 0) & (change >= threshold_pct),
             (low >= -threshold_pct) & (high <= threshold_pct),
         ],
-        ["slower", "faster", "same"],
-        "inconclusive",
+        [Shift.SLOWER, Shift.FASTER, Shift.SAME],
+        Shift.INCONCLUSIVE,
     )
     return table.assign(
         verdict=verdict, change_pct=change, change_low_pct=low, change_high_pct=high
     )
 
 
-def _shift(rows: dict[str, NDArray[Any]]) -> _Shift:
+def _shift(rows: dict[str, NDArray[Any]]) -> _Estimate:
     sides = ~rows["is_new"], rows["is_new"]
     old, new = (
         _mean(rows["log_speed"][side], rows["device"][side], rows["run_id"][side]) for side in sides
@@ -99,7 +107,7 @@ def _shift(rows: dict[str, NDArray[Any]]) -> _Shift:
         parts += [(means.var(ddof=1) / len(means), len(means) - 1) for means in spreads]
     variance = sum(part for part, _ in parts) if parts else nan
     old_power, new_power = (rows["log_power"][side].mean() for side in sides)
-    return _Shift(
+    return _Estimate(
         mean=new.of_device.mean() - old.of_device.mean(),
         variance=variance,
         # Welch and Satterthwaite

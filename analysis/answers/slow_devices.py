@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from enum import StrEnum
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,12 @@ _COLUMNS = [
     *(*WHO, "finding", "effect_pct", "slowdown_pct", "extra_energy_pct", "cause"),
     *(*SETTING, "value", "unit", "peers", "cells_flagged", "cells", "series", "retest"),
 ]
+
+
+class Finding(StrEnum):
+    SLOW = "slow"
+    HUNGRY = "hungry"
+    BOTH = "slow and hungry"
 
 
 def outliers(campaign: Source, *, min_effect_pct: float = MIN_EFFECT_PCT) -> pd.DataFrame:
@@ -67,7 +74,9 @@ def _worst_cells(judged: pd.DataFrame) -> pd.DataFrame:
     is_slow, is_hungry = judged["is_slow"], judged["is_hungry"]
     of_device = (is_slow | is_hungry).groupby([judged[column] for column in WHO])
     table = judged.assign(
-        finding=np.select([is_slow & is_hungry, is_slow], ["slow and hungry", "slow"], "hungry"),
+        finding=np.select(
+            [is_slow & is_hungry, is_slow], [Finding.BOTH, Finding.SLOW], Finding.HUNGRY
+        ),
         effect_pct=judged["slowdown_pct"].where(is_slow, judged["extra_energy_pct"]),
         cells_flagged=of_device.transform("sum"),
         cells=of_device.transform("size"),
@@ -103,7 +112,7 @@ def _findings(table: pd.DataFrame, judged: int, min_effect_pct: float) -> Iterat
 
 
 def _finding(row: Any) -> str:
-    if row.finding == "hungry":
+    if row.finding == Finding.HUNGRY:
         effect = f"needs {row.effect_pct:.1f}% more energy"
     else:
         effect = f"takes {row.effect_pct:.1f}% longer"

@@ -19,7 +19,7 @@ from gpujobs.analysis.report.material import (
     at,
     short_uuids,
 )
-from gpujobs.store.records import Flag, Scope, Status
+from gpujobs.store.records import CPU_PREFIX, Flag, Scope, Status
 
 _MAX_RECOMMENDATIONS, _MAX_SPEEDS, _MAX_DEVICES, _MAX_NOTES = 24, 6, 5, 8
 _DOUBTS = {
@@ -59,7 +59,7 @@ def answers(material: Material) -> Iterator[Block]:
 def _warnings(material: Material) -> Iterator[Block]:
     """What a reader who stops after the answers must still know."""
     rows = material.figures.rows
-    if rows["device"].str.startswith("CPU-").any():
+    if rows["device"].str.startswith(CPU_PREFIX).any():
         yield Text("The devices named CPU are groups of processor cores, not GPUs.")
     doubts = [text for flag, text in _DOUBTS.items() if has_flag(rows, flag).any()]
     if has_flag(material.metered, Flag.SHORT_WINDOW).any():

@@ -16,7 +16,7 @@ from gpujobs.analysis.answers.wording import on_model, setting_name
 from gpujobs.analysis.campaign import Campaign
 from gpujobs.analysis.report.blocks import Text, absent
 from gpujobs.store.plan import DEFAULT, Label, cell_name
-from gpujobs.store.records import WALL_TIME
+from gpujobs.store.records import CPU_PREFIX, WALL_TIME
 
 NO_FIGURES = absent("No unprofiled run has finished well with a figure, so there is none to show.")
 NO_SPEEDS = absent("No run has a speed or a time.")
@@ -126,7 +126,7 @@ class Material:
     def why_no_power(self) -> Text:
         if self.folder.plan.is_imported:
             return absent("The imported files give no power.")
-        if self.rows["device"].str.startswith("CPU-").all():
+        if self.rows["device"].str.startswith(CPU_PREFIX).all():
             return absent("These runs were on CPU cores, which have no power sensor of their own.")
         return absent("No run has a figure for power. The last section gives the reasons.")
 

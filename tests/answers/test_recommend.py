@@ -42,7 +42,9 @@ def test_the_thriftiest_limit_within_the_bound_wins(measure, command):
     assert only(recommend(campaign, max_slowdown_pct=10)).power_limit == "250"
     assert only(recommend(campaign, max_slowdown_pct=None)).power_limit == "200"
     assert only(recommend(campaign, max_slowdown_pct=None, objective="edp")).power_limit == "250"
-    assert only(recommend(campaign, max_slowdown_pct=1)).verdict == "keep the default"
+    kept = only(recommend(campaign, max_slowdown_pct=1))
+    assert kept.verdict == "keep the default"
+    assert f"The nearest, 300 W, saves {row.energy_saving_pct:.1f}% (" in kept.answer
 
     said = command("recommend", campaign)
     assert said.out.startswith(
