@@ -227,10 +227,6 @@ class Job:
         placement, runs = Placement.from_json(data["placement"]), from_object(Runs, data["runs"])
         return from_object(cls, data, placement=placement, runs=runs)
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.runs, Runs):
-            object.__setattr__(self, "runs", Runs.of(self.runs))
-
 
 @dataclass(frozen=True)
 class Step:
@@ -282,10 +278,6 @@ class Plan:
 
     def steps(self, runs: Iterable[Run]) -> Iterator[Step]:
         return steps_of(runs, self.cells)
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.cells, Cells):
-            object.__setattr__(self, "cells", Cells(tuple(map(CellGroup, self.cells))))
 
     def to_json(self) -> dict[str, Any]:
         about = {name: value for name, value in vars(self).items() if name not in ("cells", "jobs")}
