@@ -24,7 +24,7 @@ from gpujobs.analysis.answers.figures import (
 from gpujobs.analysis.answers.goal import Goal, MaxSlowdown
 from gpujobs.analysis.answers.model import models
 from gpujobs.analysis.answers.settings import setting_table
-from gpujobs.analysis.totals import distinct_notes
+from gpujobs.analysis.texts import distinct_notes
 from gpujobs.store.records import NOTE_SEPARATOR
 
 _CHOICE = {"verdict": str, "power_limit": str, "clock": str, "enforced_limit_w": float}
