@@ -48,6 +48,13 @@ def likely_causes(flagged: pd.DataFrame, standings: pd.DataFrame, figures: Figur
     return causes
 
 
+def kinds_of(causes: str) -> list[str]:
+    """One device's causes without their figures, which follow a colon."""
+    if causes == UNEXPLAINED:
+        return ["unknown"]
+    return [cause.partition(":")[0] for cause in causes.split(NOTE_SEPARATOR)]
+
+
 def _from_telemetry(row: Any) -> Iterator[str]:
     heat = f"{row.max_temperature_c:.0f} C against {row.usual_max_temperature_c:.0f} C"
     hotter_c = row.max_temperature_c - row.usual_max_temperature_c
@@ -65,7 +72,7 @@ def _from_telemetry(row: Any) -> Iterator[str]:
         if own < _LOWER * usual:
             yield f"{cause}: {own:.0f} {unit} against {usual:.0f} {unit}"
     if row.is_hungry:
-        yield f"it draws {row.mean_power_w:.0f} W against {row.usual_mean_power_w:.0f} W"
+        yield f"a higher draw: {row.mean_power_w:.0f} W against {row.usual_mean_power_w:.0f} W"
 
 
 def _from_context(own: Mapping[str, Any], usual: Mapping[Any, Any]) -> Iterator[str]:
@@ -76,4 +83,4 @@ def _from_context(own: Mapping[str, Any], usual: Mapping[Any, Any]) -> Iterator[
     for fact in _SOFTWARE:
         mine, theirs = own.get(fact), usual.get(fact)
         if None not in (mine, theirs) and mine != theirs:
-            yield f"its {fact} is {mine} against {theirs}"
+            yield f"another {fact}: {mine} against {theirs}"

@@ -62,7 +62,10 @@ def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
 
 
 def _contrast(old: list[str], new: list[str]) -> str:
-    """Long values lose most of their common start, so that the difference shows."""
+    """Many values, or long ones, lose what both sides share, so that the difference shows."""
+    if max(len(old), len(new)) > _MAX_VALUES and (shared := set(old) & set(new)):
+        old, new = ([v for v in side if v not in shared] for side in (old, new))
+        return f"{_contrast(old, new)}, beside {len(shared):,} in both"
     if old and new and max(map(len, old + new)) > _MAX_CHARS:
         differs = [len(set(characters)) > 1 for characters in zip_longest(*old, *new)]
         start = max(0, differs.index(True) - _MAX_CHARS // 3)

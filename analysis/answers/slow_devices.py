@@ -1,14 +1,16 @@
 """The devices that are slower or hungrier than their peers."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from enum import StrEnum
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gpujobs.analysis.answers.causes import UNEXPLAINED, likely_causes
+from gpujobs.analysis.answers.causes import UNEXPLAINED, kinds_of, likely_causes
 from gpujobs.analysis.answers.figures import (
     NO_RUNS,
     SETTING,
@@ -20,12 +22,12 @@ from gpujobs.analysis.answers.figures import (
 )
 from gpujobs.analysis.answers.fleet import MIN_EFFECT_PCT, against_peers
 from gpujobs.analysis.answers.retest import retest_command
-from gpujobs.analysis.answers.wording import at_setting, counted
+from gpujobs.analysis.answers.wording import at_setting, counted, listed, some
 from gpujobs.errors import InputError
 from gpujobs.store.imported import UNKNOWN
 from gpujobs.store.records import Scope
 
-_MAX_DESCRIBED = 20
+_MAX_DESCRIBED = 5
 _COLUMNS = [
     *(*WHO, "finding", "effect_pct", "slowdown_pct", "extra_energy_pct", "cause"),
     *(*SETTING, "value", "unit", "peers", "cells_flagged", "cells", "series", "retest"),
@@ -55,17 +57,22 @@ def answer(figures: Figures, min_effect_pct: float = MIN_EFFECT_PCT) -> Answer:
     table = table[[*WHO, *table.columns.drop(WHO)]]
 
     count = len(judged.drop_duplicates(WHO))
-    findings = list(_findings(table, count, min_effect_pct))
-    remarks = [*_ahead(judged), *_gaps(figures, standings, count)]
-    parts = {"headline": findings[:1], "devices": findings[1 : 1 + _MAX_DESCRIBED]}
-    sentences = [*findings, *remarks] if len(figures.rows) else [NO_RUNS]
+    parts = {
+        "headline": [_headline(table, count, min_effect_pct)],
+        "patterns": list(_patterns(table, judged)),
+        "devices": list(map(_finding, table.head(_MAX_DESCRIBED).itertuples())),
+        "more": [f"The table has {len(table) - _MAX_DESCRIBED:,} more."]
+        * (len(table) > _MAX_DESCRIBED),
+        "remarks": [*_ahead(judged), *_gaps(figures, standings, count)],
+    }
+    sentences = chain(*parts.values()) if len(figures.rows) else [NO_RUNS]
     retest: list[str] = []
     if len(table):
         host = table["host"].iloc[0] or "its host"
         where = f" on {host}" if figures.folder.plan.is_imported else ""
         lead = f"To test again beside healthy controls, run{where}:"
         retest = [lead, table["retest"].iloc[0]]
-    found = figures.answer(table, sentences, **parts, remarks=remarks, retest=retest)
+    found = figures.answer(table, sentences, **parts, retest=retest)
     found.sentences.extend(retest)
     return found
 
@@ -95,20 +102,30 @@ def _retest(flagged: pd.DataFrame, judged: pd.DataFrame, figures: Figures) -> st
     return retest_command(figures.folder.plan, ordered.reset_index(drop=True))
 
 
-def _findings(table: pd.DataFrame, judged: int, min_effect_pct: float) -> Iterator[str]:
-    if table.empty:
-        if judged:
-            yield (
-                f"None of the {judged:,} devices stands out as slower or hungrier than its peers, "
-                f"by {min_effect_pct:g}% or more and beyond their spread."
-            )
-        else:
-            yield "No device could be compared with peers, so this says nothing of their health."
-        return
-    yield f"{len(table):,} of {judged:,} devices {'stands' if len(table) == 1 else 'stand'} out."
-    yield from map(_finding, table.head(_MAX_DESCRIBED).itertuples())
+def _headline(table: pd.DataFrame, judged: int, min_effect_pct: float) -> str:
+    if len(table):
+        return (
+            f"{len(table):,} of {judged:,} devices {'stands' if len(table) == 1 else 'stand'} out."
+        )
+    if judged:
+        return (
+            f"None of the {judged:,} devices stands out as slower or hungrier than its peers, "
+            f"by {min_effect_pct:g}% or more and beyond their spread."
+        )
+    return "No device could be compared with peers, so this says nothing of their health."
+
+
+def _patterns(table: pd.DataFrame, judged: pd.DataFrame) -> Iterator[str]:
+    """What a long list hides."""
+    flagged = table.loc[table["host"] != "", "host"].value_counts(sort=False)
     if len(table) > _MAX_DESCRIBED:
-        yield f"The table has {len(table) - _MAX_DESCRIBED:,} more."
+        kinds = Counter(kind for cause in table["cause"] for kind in kinds_of(cause))
+        tally = listed([f"{kind} ({count:,})" for kind, count in kinds.most_common()])
+        nodes = f"They are on {counted(len(flagged), 'node')}. " if len(flagged) else ""
+        yield f"{nodes}Likely causes: {tally}."
+    present = judged.groupby("host")["device"].nunique()[flagged.index]
+    if whole := sorted(flagged.index[(flagged == present) & (flagged > 1)]):
+        yield f"Every device of {some(whole)} stands out, which points to the node, not its GPUs."
 
 
 def _finding(row: Any) -> str:

@@ -1,7 +1,12 @@
 """Phrases that the answers and the report share."""
 
+from collections.abc import Iterable
+from typing import Any
+
 from gpujobs.store.imported import UNKNOWN
 from gpujobs.store.plan import DEFAULT
+
+_MAX_NAMED = 4
 
 
 def on_model(name: str, model: object) -> str:
@@ -21,6 +26,12 @@ def at_setting(power_limit: str, clock: str) -> str:
 
 def listed(parts: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def some(values: Iterable[Any]) -> str:
+    names = list(dict.fromkeys(map(str, values)))
+    more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(names[:_MAX_NAMED]) + more
 
 
 def counted(count: float, noun: str) -> str:

@@ -21,7 +21,7 @@ from gpujobs.analysis.report.material import (
 )
 from gpujobs.store.records import CPU_PREFIX, Flag, Scope, Status
 
-_MAX_RECOMMENDATIONS, _MAX_SPEEDS, _MAX_DEVICES, _MAX_NOTES = 24, 6, 5, 8
+_MAX_RECOMMENDATIONS, _MAX_SPEEDS, _MAX_NOTES = 24, 6, 8
 _DOUBTS = {
     Flag.SHARED_CORES: "devices shared cores",
     Flag.THROTTLED: "heat or hardware slowed some runs",
@@ -94,14 +94,15 @@ def _odd_devices(material: Material) -> Iterator[Block]:
     table, parts = material.outliers.table, material.outliers.parts
     (headline,) = parts["headline"]
     yield Text(headline) if table.empty else Text("", subject=headline)
+    yield from map(Text, parts["patterns"])
     names = material.settings.set_index(CELL)["setting"].to_dict()
     row: Any
-    for row, sentence in zip(table.itertuples(), parts["devices"][:_MAX_DEVICES], strict=False):
+    for row, sentence in zip(table.itertuples(), parts["devices"], strict=False):
         setting = row.power_limit, row.clock
         in_watts = at(names[row.series, *setting])
         text = material.with_titles(sentence.replace(at_setting(*setting), in_watts))
         yield Text(short_uuids(text))
-    if len(table) > _MAX_DEVICES:
+    if parts["more"]:
         yield Text("The section on the fleet lists more.")
     yield from (note(short_uuids(material.with_titles(text))) for text in parts["remarks"])
     if parts["retest"]:
@@ -117,7 +118,10 @@ def _speeds(material: Material) -> Iterator[Block]:
         name = f"{row.workload!s}" + f" ({row.metric!s})" * (row.workload in with_others)
         yield Text(_speed(row), subject=f"{material.on_model(name, str(row.hardware))}:")
     if any("node" in cell for cell in material.figures.cells):
-        yield note("Each node ran on its own, so these are the figures of the mean node.")
+        yield note(
+            "Each node ran on its own, so these are the figures of the mean node. `nodes=N` "
+            "measures N together."
+        )
     yield from cut if rows else [NO_SPEEDS]
 
 

@@ -15,6 +15,7 @@ from gpujobs.analysis.answers.settings import setting_table
 from gpujobs.analysis.answers.wording import on_model, setting_name
 from gpujobs.analysis.campaign import Campaign
 from gpujobs.analysis.report.blocks import Text, absent
+from gpujobs.analysis.texts import joined
 from gpujobs.store.plan import DEFAULT, Label, cell_name
 from gpujobs.store.records import CPU_PREFIX, WALL_TIME
 
@@ -87,14 +88,13 @@ class Material:
 
         Sums are made run by run, so runs on several nodes under nodes=each give a node's mean sum.
         """
-        rows, summed = self.rows, self.campaign.summed()
-        models = rows[["run_id", "device_name"]].drop_duplicates().sort_values("device_name")
+        rows, summed = self.rows, self.summed
         of_run = rows.groupby("run_id")
         about = of_run[["setting", "step", "cell", *SETTING]].first()
         # A percentage is other watts on each model, so a run of several has only its label.
         as_given = list(map(setting_name, *map(about.pop, SETTING)))
         about["setting"] = about["setting"].where(of_run["setting"].nunique() == 1, as_given)
-        about["hardware"] = models.groupby("run_id")["device_name"].agg(" + ".join)
+        about["hardware"] = joined(of_run["device_name"], lambda own: " + ".join(sorted(own)))
         names = {
             cell: self.workload(series_labels(self.figures.cells[cell]))
             for cell in about["cell"].unique()
@@ -114,6 +114,10 @@ class Material:
     @cached_property
     def runs(self) -> pd.DataFrame:
         return self.campaign.runs()
+
+    @cached_property
+    def summed(self) -> pd.DataFrame:
+        return self.campaign.summed()
 
     @cached_property
     def recommended(self) -> Answer:

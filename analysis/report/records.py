@@ -1,14 +1,13 @@
 """What stands behind the figures: profiles, the machines, and the runs that were left out."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import PurePath
-from typing import Any
 
 import pandas as pd
 
 from gpujobs.analysis.answers.figures import series_labels
-from gpujobs.analysis.answers.wording import counted
+from gpujobs.analysis.answers.wording import counted, some
 from gpujobs.analysis.overhead import UNPROFILED
 from gpujobs.analysis.report.blocks import Block, Text, absent, first, note, tabulated
 from gpujobs.analysis.report.material import Material
@@ -16,7 +15,7 @@ from gpujobs.context.differences import oddities, values_by_key
 from gpujobs.store.plan import DEFAULT, Label, cell_name
 from gpujobs.store.records import NOTE_SEPARATOR, Status
 
-_MAX_PROFILES, _MAX_ENTRIES, _MAX_REASONS, _MAX_NAMED = 12, 12, 30, 4
+_MAX_PROFILES, _MAX_ENTRIES, _MAX_REASONS = 12, 12, 30
 _UNSAID = {("profiler", UNPROFILED), ("power_limit", DEFAULT)}
 _FACTS = {
     "host_name": "Hosts",
@@ -40,12 +39,6 @@ _FACTS = {
     "GIT_CLEAN_STATUS": "Checkout",
     "gpujobs_version": "gpujobs",
 }
-
-
-def _some(values: Iterable[Any]) -> str:
-    names = list(dict.fromkeys(map(str, values)))
-    more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(names[:_MAX_NAMED]) + more
 
 
 def _profiled(material: Material) -> pd.DataFrame:
@@ -100,12 +93,12 @@ def _largest_first(entries: pd.DataFrame) -> pd.DataFrame:
 def context(material: Material) -> Iterator[Block]:
     plan, records = material.folder.plan, material.figures.nodes
     if plan.is_imported:
-        facts = {"Imported from": _some(PurePath(path).name for path in material.runs["source"])}
+        facts = {"Imported from": some(PurePath(path).name for path in material.runs["source"])}
     else:
         facts = {"Command": shlex.join(["gpujobs", *plan.arguments]), "Seed": str(plan.seed)}
     known = {".".join(key): values for key, values in values_by_key(records).items()}
     for key, name in _FACTS.items():
-        if text := _some(filter(None, known.get(key, ()))):
+        if text := some(filter(None, known.get(key, ()))):
             facts[name] = text
     yield from tabulated(pd.DataFrame(facts.items(), columns=["Fact", "Value"]), "gpujobs context")
     if not records:
@@ -113,7 +106,7 @@ def context(material: Material) -> Iterator[Block]:
         return
     if odd := oddities(records):
         yield Text("What differs between nodes or jobs", "heading")
-        rows = [(o.key, _some(o.hosts), o.value or "absent", o.usual or "absent") for o in odd]
+        rows = [(o.key, some(o.hosts), o.value or "absent", o.usual or "absent") for o in odd]
         table = pd.DataFrame(rows, columns=["Key", "On", "Value", "Elsewhere"])
         yield from tabulated(table, "gpujobs context", _MAX_REASONS)
     yield note("`gpujobs context` gives the whole record.")
@@ -128,7 +121,7 @@ def left_out(material: Material) -> Iterator[Block]:
         names = [_cell_name(material, cell) for cell in cells]
         lacking = lacking[["status", "reason"]].assign(name=[names[i] for i in lacking["cell"]])
         grouped = lacking.groupby(["status", "reason"])["name"]
-        table = pd.DataFrame({"runs": grouped.size(), "cells": grouped.agg(_some)}).reset_index()
+        table = pd.DataFrame({"runs": grouped.size(), "cells": grouped.agg(some)}).reset_index()
         table = table[["status", "runs", "reason", "cells"]].rename(columns=str.capitalize)
         yield from tabulated(table, "gpujobs export --table runs", _MAX_REASONS)
     if profiled := (_profiled(material)["status"] == Status.OK).sum():
@@ -155,7 +148,7 @@ def _cautions(material: Material) -> Iterator[Block]:
         (
             text,
             rows["run_id"].iloc[own].nunique(),
-            _some(rows["device"].iloc[own].dropna().unique()),
+            some(rows["device"].iloc[own].dropna().unique()),
         )
         for text, own in places.items()
     ]
@@ -167,5 +160,5 @@ def _cautions(material: Material) -> Iterator[Block]:
 
 def _without_a_sum(material: Material) -> pd.DataFrame:
     """The rates whose sum is withheld or in doubt. That a time has none needs no saying."""
-    summed = material.campaign.summed()
+    summed = material.summed
     return summed[summed["primary"] & summed["higher_is_better"] & (summed["scope"] != "job")]

@@ -45,7 +45,8 @@ def throughput(material: Material) -> Iterator[Block]:
         return
     if each := list(_of_devices(material)):
         yield from _charts("devices", "Each device", each)
-        yield note("Means over repeats. A whisker on a bar is one standard deviation.")
+        has_bars = any(len(panel.bars) <= _MAX_BARS for panel in each)
+        yield note("Means over repeats." + " A whisker is one standard deviation." * has_bars)
     else:
         yield absent("Each program spans all its devices, so no device has a speed of its own.")
     if together := list(_of_whole_runs(material)):

@@ -49,11 +49,12 @@ def power_traces(material: Material) -> Iterator[Block]:
 def _choices(material: Material, rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     """A panel overlays a workload's settings or, where each has only one, a benchmark's sizes."""
     rows = rows.drop_duplicates(["series", "step", "host", "device"])
+    rows = rows.assign(is_suspect=rows["device"].isin(material.outliers.table["device"]))
     benchmarks = {series: own["benchmark"] for series, own in material.figures.labels.items()}
     is_swept = rows.groupby("series")["step"].transform("max") > 0
     rows = rows.assign(panel=rows["workload"].where(is_swept, rows["series"].map(benchmarks)))
     for (panel, model), own in rows.groupby(["panel", "device_name"], sort=False):
-        device = own["device"].iloc[0]
+        device = own["device"].iloc[own["is_suspect"].argmin()]  # the first healthy one
         own = own[own["device"] == device].drop_duplicates(["series", "step"])
         own = own.sort_values("step", kind="stable")
         sizes = own["workload"].str.removeprefix(str(panel))
