@@ -44,6 +44,7 @@ class Request:
     read_only: bool
     redo: tuple[str, ...]  # statuses of earlier results that are to be replaced
     batches: tuple[Batch, ...]
+    origin: str = ""  # the campaign's folder at the time, which tells a copy from the original
     format_version: int = FORMAT_VERSION
 
     @classmethod
