@@ -36,7 +36,7 @@ GPUS_PER_NODE = 4
 NODES_PER_SLOW_GPU = 100
 LAYOUTS = {"each": "a job on each node", "whole": "one job over all nodes"}
 
-_SWEEP = ["benchmark=gemm,triad", "power_limit=default,85%,70%,60%,50%", "repeats=5"]
+_SWEEP = ["benchmark=gemm,triad", "power_limit=default,85%,70%,60%,50%"]
 _NOISE_PCT, _SLOW_PCT = 1, 10
 _AT_BOTH_ENDS = Sampling(GPU_DURATION_S, ())
 _traces: dict[tuple[str, str], list[Sample]] = {}
@@ -71,17 +71,17 @@ class Machine(SlurmLauncher):
         return ""
 
 
-def generate(path: Path, nodes: int, layout: str) -> None:
+def generate(path: Path, nodes: int, layout: str, repeats: int) -> None:
     arguments = [
         *_SWEEP,
-        *("backend=simulated", f"devices={GPUS_PER_NODE}", "seed=1"),
+        *("backend=simulated", f"devices={GPUS_PER_NODE}", f"repeats={repeats}", "seed=1"),
         f"nodes={'each' if layout == 'each' else nodes}",
         *("launcher=slurm", f"launcher._target_={__name__}.Machine", f"+launcher.size={nodes}"),
     ]
     planned = build_plan(Sweep(Loader(None, "config"), arguments), arguments)
     folder = CampaignFolder.create(path, planned.plan)
     submission = draft(folder, planned.launcher, folder.plan.jobs)
-    submission.claim()
+    submission.claim(folder.plan)
     for job in folder.plan.jobs:
         _write_events(folder, job)
     _opened(folder.path), _node_context()  # so that the forks inherit them
@@ -157,8 +157,9 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=1024, help="of 4 GPUs; default: 1024")
     kinds = "; ".join(f"{name}: {meaning}" for name, meaning in LAYOUTS.items())
     parser.add_argument("--layout", choices=LAYOUTS, default="each", help=f"{kinds}; default: each")
+    parser.add_argument("--repeats", type=int, default=5, help="of each of 10 cells; default: 5")
     options = parser.parse_args()
-    generate(options.output, options.nodes, options.layout)
+    generate(options.output, options.nodes, options.layout, options.repeats)
 
 
 if __name__ == "__main__":
