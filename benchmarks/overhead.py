@@ -15,9 +15,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from bench import Bench, NotMeasured
+from findings import MISSED, NOT_MEASURED
 from parts import PARTS, Comparison, duration
 
-MISSED, NOT_MEASURED = 1, 2
+from gpujobs.cli.layout import aligned
 
 
 def main() -> int:
@@ -68,10 +69,7 @@ def _report(comparisons: Sequence[Comparison], rounds: int) -> None:
         )
         for comparison in comparisons
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = zip(row, "<><>>><", widths, strict=True)
-        print("  ".join(f"{text:{side}{width}}" for text, side, width in cells).rstrip())
+    print(*aligned(rows, [side == ">" for side in "<><>>><"]), sep="\n")
     print(f"\nCPU times are medians over {rounds} round(s), and wall times are the best.")
     for comparison in comparisons:
         if comparison.note:

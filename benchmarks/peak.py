@@ -8,11 +8,11 @@ part could not be measured, or only on a busy core.
 import argparse
 import os
 import sys
-from collections.abc import Sequence
 
 from bench import NotMeasured
+from findings import MISSED, NOT_MEASURED
 
-OUT_OF_RANGE, NOT_MEASURED = 1, 2
+from gpujobs.cli.layout import aligned
 
 
 def main() -> int:
@@ -40,20 +40,14 @@ def main() -> int:
             continue
         rows += [comparison.row() for comparison in comparisons]
         status = max(status, *(status_of(comparison.verdict) for comparison in comparisons))
-    _print_table(rows)
+    print(*aligned(rows, [False, *5 * [True], False]), sep="\n")
     return status
 
 
 def status_of(verdict: str) -> int:
     if verdict.startswith("UNSURE"):
         return NOT_MEASURED
-    return 0 if verdict == "ok" else OUT_OF_RANGE
-
-
-def _print_table(rows: Sequence[Sequence[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    return 0 if verdict == "ok" else MISSED
 
 
 if __name__ == "__main__":

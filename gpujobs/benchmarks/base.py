@@ -1,5 +1,6 @@
-"""What every benchmark provides."""
+"""What every benchmark provides. A subclass need only write the abstract methods."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -7,6 +8,8 @@ from typing import Protocol
 from gpujobs.process import Spawner
 from gpujobs.store.plan import Cell
 from gpujobs.store.records import Cautions, Metric
+
+GUESSED_RUN_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -39,32 +42,44 @@ class Trial(Protocol):
 
     def prepare(self) -> None:
         """Do all that must stay outside the window, such as compiling and allocating."""
+        return
 
+    @abstractmethod
     def run(self) -> None:
-        """The window: energy is metered for as long as this takes."""
+        """The window: energy is metered for as long as this takes.
 
+        Compute in a child from `Spawner.start`, since only that is on the device and profiled.
+        """
+
+    @abstractmethod
     def outcome(self) -> Outcome:
         """Check the last run's result, raising RunFailed if it is wrong."""
 
     def finish(self) -> None:
         """End the child in good order, so that a profiler writes its output."""
+        return
 
+    @abstractmethod
     def close(self) -> None:
-        """End whatever still runs."""
+        """End whatever still runs. It is called even if `prepare` or `run` raised."""
 
 
 class Benchmark(Protocol):
     """Built from the keys of its YAML file, raising InputError for a bad one."""
 
-    labelled_by: tuple[str, ...]  # keys that it uses, and that tables therefore show
-    fixed_length: bool  # whether `duration` sets the window
+    labelled_by: tuple[str, ...] = ()  # keys that it uses, and that tables therefore show
+    fixed_length: bool = False  # whether `duration` sets the window
 
     def check(self, cell: Cell) -> None:
         """Raise InputError if the cell could not run anywhere."""
+        return
 
     def check_machine(self, backend: str) -> None:
         """Raise InputError if this machine lacks something that the benchmark needs."""
+        return
 
-    def estimate(self, cell: Cell) -> Estimate: ...
+    def estimate(self, cell: Cell) -> Estimate:
+        return Estimate(GUESSED_RUN_S, is_guess=True)
 
+    @abstractmethod
     def trial(self, cell: Cell, spawner: Spawner) -> Trial: ...

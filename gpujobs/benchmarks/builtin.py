@@ -6,14 +6,14 @@ import sys
 from typing import Any
 
 from gpujobs import checks
-from gpujobs.benchmarks.base import Estimate, Outcome
+from gpujobs.benchmarks.base import Benchmark, Estimate, Outcome, Trial
 from gpujobs.benchmarks.kernels import KERNELS, PRECISIONS, require_support
 from gpujobs.benchmarks.remote import Remote
 from gpujobs.devices.nvidia import cuda_major_version
 from gpujobs.errors import InputError
 from gpujobs.process import Spawner
 from gpujobs.store.plan import Cell
-from gpujobs.store.records import Metric
+from gpujobs.store.records import CPU_PREFIX, Metric
 
 # A GPU's energy counter steps every 100 ms, which is 1% of 10 s. A CPU device has no such counter.
 GPU_DURATION_S, CPU_DURATION_S = 10.0, 1.0
@@ -47,7 +47,7 @@ def pip_install(*packages: str) -> str:
     return shlex.join([sys.executable, "-m", "pip", "install", *packages])
 
 
-class Builtin:
+class Builtin(Benchmark):
     fixed_length = True
 
     def __init__(self, kernel: Any, n: Any, timeout: Any) -> None:
@@ -75,16 +75,16 @@ class Builtin:
         host_s = (0.5 if is_cpu else 2.0) * 2 ** (cell.size - 1)
         return Estimate(run_s=measuring_s + host_s, start_s=5.0)
 
-    def trial(self, cell: Cell, spawner: Spawner) -> "BuiltinTrial":
+    def trial(self, cell: Cell, spawner: Spawner) -> Trial:
         return BuiltinTrial(self, cell, spawner)
 
 
-class BuiltinTrial:
+class BuiltinTrial(Trial):
     def __init__(self, benchmark: Builtin, cell: Cell, spawner: Spawner) -> None:
         self._benchmark = benchmark
         self._cell = cell
         self._spawner = spawner
-        is_cpu = spawner.environment["GPUJOBS_DEVICE"].startswith("CPU-")
+        is_cpu = spawner.environment["GPUJOBS_DEVICE"].startswith(CPU_PREFIX)
         self._duration_s = window_s(cell, is_cpu)
         self._remote = Remote(spawner, benchmark.timeout_s)
         self._is_loaded = False

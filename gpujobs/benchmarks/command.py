@@ -1,10 +1,10 @@
 """A user's program: a copy on each device, or one MPI program over them all."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from gpujobs import checks
-from gpujobs.benchmarks.base import Estimate, Trial
+from gpujobs.benchmarks.base import GUESSED_RUN_S, Benchmark, Estimate, Trial
 from gpujobs.benchmarks.collective import CollectiveTrial
 from gpujobs.benchmarks.execution import Execution
 from gpujobs.benchmarks.mpi.launchers import checked_launcher
@@ -18,19 +18,27 @@ from gpujobs.machine import host_name
 from gpujobs.process import Spawner
 from gpujobs.store.plan import Cell
 
-_GUESSED_RUN_S = 60.0
 _MAX_RANKS_PER_DEVICE = 1024
 
 
-def estimated_run(estimate: Any, timeout_s: float | None) -> Estimate:
-    estimate_s = estimate and checks.seconds("benchmark.estimate", estimate)
-    return Estimate(estimate_s or timeout_s or _GUESSED_RUN_S, is_guess=not estimate_s)
+class ProgramBenchmark(Benchmark):
+    """A program that sets its own length. The context describes `program` in `environment`."""
+
+    def __init__(self, program: Program, timeout: Any, estimate: Any) -> None:
+        self._program, self.environment = program, program.environment
+        self._timeout_s = None if timeout is None else checks.seconds("benchmark.timeout", timeout)
+        self._estimate_s = estimate and checks.seconds("benchmark.estimate", estimate)
+
+    @property
+    def program(self) -> str | None:
+        return self._program.executable
+
+    def estimate(self, cell: Cell) -> Estimate:
+        run_s = self._estimate_s or self._timeout_s or GUESSED_RUN_S
+        return Estimate(run_s, is_guess=not self._estimate_s)
 
 
-class Command:
-    labelled_by = ()
-    fixed_length = False
-
+class Command(ProgramBenchmark):
     def __init__(
         self,
         command: Any,
@@ -50,11 +58,9 @@ class Command:
         mpiexec: Any = None,
         world_size: Any = None,
     ) -> None:
-        self._program = Program(command, shell, env, inputs, files, workdir)
+        super().__init__(Program(command, shell, env, inputs, files, workdir), timeout, estimate)
         self._readings = Readings(metrics, reader, success, world_size)
         self._program.check_files(self._readings.files)
-        self._timeout_s = None if timeout is None else checks.seconds("benchmark.timeout", timeout)
-        self._estimate = estimated_run(estimate, self._timeout_s)
         self._layout = Layout(
             checked_launcher("benchmark.mpiexec", mpiexec),
             checks.whole_number(
@@ -75,17 +81,6 @@ class Command:
                 "program over all devices. Add `mode: collective`, or leave them out."
             )
 
-    @property
-    def program(self) -> str | None:
-        return self._program.find(self._program.arguments[0])
-
-    @property
-    def environment(self) -> Mapping[str, str]:
-        return self._program.environment
-
-    def check(self, cell: Cell) -> None:
-        pass
-
     def check_machine(self, backend: str) -> None:
         self._program.check_machine()
         if self._layout.launcher and not self._program.find(name := self._layout.launcher[0]):
@@ -95,8 +90,7 @@ class Command:
             )
 
     def estimate(self, cell: Cell) -> Estimate:
-        run_s, cores = self._estimate.run_s, self._layout.ranks_per_device
-        return Estimate(run_s, is_guess=self._estimate.is_guess, cores_per_device=cores)
+        return replace(super().estimate(cell), cores_per_device=self._layout.ranks_per_device)
 
     def trial(self, cell: Cell, spawner: Spawner) -> Trial:
         execution = Execution(self._program, self._readings, self._timeout_s)

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from gpujobs.benchmarks.base import Outcome
+from gpujobs.benchmarks.base import Outcome, Trial
 from gpujobs.benchmarks.execution import Execution
 from gpujobs.benchmarks.readings import wall_time
 from gpujobs.process import Spawner
 from gpujobs.store.records import Scope
 
 
-class PerDeviceTrial:
+class PerDeviceTrial(Trial):
     def __init__(self, execution: Execution, spawner: Spawner) -> None:
         self._execution = execution
         environment = {**spawner.environment, **execution.program.environment}
@@ -31,9 +31,6 @@ class PerDeviceTrial:
         ]
         metrics = read or [wall_time(execution.seconds, primary=True)]
         return Outcome(child.start_s, child.end_s, 1, metrics, output=child.output_lines)
-
-    def finish(self) -> None:
-        pass
 
     def close(self) -> None:
         self._execution.close()

@@ -7,10 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpujobs import checks
 from gpujobs.benchmarks.base import Estimate, Outcome, Trial
 from gpujobs.benchmarks.collective import CollectiveTrial
-from gpujobs.benchmarks.command import estimated_run
+from gpujobs.benchmarks.command import ProgramBenchmark
 from gpujobs.benchmarks.execution import Execution
 from gpujobs.benchmarks.mpi.launch import Placing, launch_environment
 from gpujobs.benchmarks.mpi.launchers import Launcher, is_srun, mpiexecs
@@ -61,36 +60,22 @@ class Case:
         return " ".join([*settings, shlex.join([*self.launcher, *self.program])])
 
 
-class ExagoTestcase:
-    labelled_by = ()
-    fixed_length = False
+class ExagoTestcase(ProgramBenchmark):
+    _program: MirroredProgram
 
-    def __init__(self, timeout: Any, estimate: Any, **case: Any) -> None:
-        self.case = Case(**case)
-        self._timeout_s = None if timeout is None else checks.seconds("benchmark.timeout", timeout)
-        self._estimate = estimated_run(estimate, self._timeout_s)
-        self._program = MirroredProgram(
-            self.case.program,
-            self.case.executable,
-            self.case.env,
-            self.case.files,
-            self.case.tool_outputs,
+    def __init__(self, timeout: Any, estimate: Any, **fields: Any) -> None:
+        self.case = case = Case(**fields)
+        program = MirroredProgram(
+            case.program, case.executable, case.env, case.files, case.tool_outputs
         )
-        self.environment = self._program.environment
-
-    @property
-    def program(self) -> str | None:
-        return self._program.find(self.case.executable)
-
-    def check(self, cell: Cell) -> None:
-        pass
+        super().__init__(program, timeout, estimate)
 
     def check_machine(self, backend: str) -> None:
         """Left to the run, so that a suite can be previewed where ExaGO is not installed."""
 
     def estimate(self, cell: Cell) -> Estimate:
         cores_each = count(self.case.launcher, "-c", "--cpus-per-task") or 1
-        return replace(self._estimate, cores_in_all=(self.case.ranks or 1) * cores_each)
+        return replace(super().estimate(cell), cores_in_all=(self.case.ranks or 1) * cores_each)
 
     def trial(self, cell: Cell, spawner: Spawner) -> Trial:
         if not self.program:

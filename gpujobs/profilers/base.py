@@ -1,5 +1,6 @@
-"""What every profiler provides."""
+"""What every profiler provides. A subclass need only write the abstract methods."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
@@ -10,15 +11,18 @@ from gpujobs.store.records import ProfileEntry
 class Profiler(Protocol):
     """Built from the keys of its YAML file, raising InputError for a bad one."""
 
-    profiles: bool  # if so, each run gets a child of its own
-    prints: bool  # whether its report goes to standard error, for want of a path to write to
+    profiles: bool = True  # if so, each run gets a child of its own
+    prints: bool = False  # whether its report goes to standard error, for want of a path
 
     def check_machine(self) -> None:
         """Raise RunSkipped if the tool is not on this machine."""
+        return
 
+    @abstractmethod
     def wrap(self, command: Sequence[str], output: Path) -> Sequence[str]:
         """The command that runs `command` under the tool, whose files start with `output`."""
 
+    @abstractmethod
     def collect(self, output: Path, attend: Callable[[], None]) -> list[ProfileEntry]:
         """Read those files once the command has ended, raising RunFailed if there are none.
 

@@ -9,6 +9,7 @@ from typing import Any
 from gpujobs import checks
 from gpujobs.errors import InputError, RunFailed, RunSkipped
 from gpujobs.machine import find_executable, host_name
+from gpujobs.profilers.base import Profiler
 from gpujobs.profilers.reports import READERS, read_report
 from gpujobs.store.records import ProfileEntry
 
@@ -18,9 +19,7 @@ _EXPAND_PERCENT_SIGNS = ("nsys", "nvprof", *_NCU)
 _MAKE_FOLDER_FIRST = ("sh", "-c", 'mkdir -p "$0" && exec "$@"')
 
 
-class Tool:
-    profiles = True
-
+class Tool(Profiler):
     def __init__(
         self,
         tool: Any,

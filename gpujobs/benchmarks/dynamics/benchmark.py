@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpujobs import checks
-from gpujobs.benchmarks.base import Estimate, Outcome
-from gpujobs.benchmarks.builtin import GPU_DURATION_S, pip_install
+from gpujobs.benchmarks.base import Benchmark, Estimate, Outcome, Trial
+from gpujobs.benchmarks.builtin import pip_install, window_s
 from gpujobs.benchmarks.kernels import PRECISIONS
 from gpujobs.benchmarks.remote import Remote
 from gpujobs.errors import InputError, RunSkipped
 from gpujobs.process import Spawner
 from gpujobs.store.plan import Cell
-from gpujobs.store.records import Metric
+from gpujobs.store.records import CPU_PREFIX, Metric
 
 # Copies of the 3 nm box along each edge, by size class. They are the same on every kind of device.
 COPIES = (2, 3, 5, 7)
@@ -31,7 +31,7 @@ def require_support(platform: str, precision: str, environment: Mapping[str, str
     needs = {
         "CUDA": (is_nvidia, "an NVIDIA GPU"),
         "HIP": (is_amd, "an AMD GPU"),
-        "CPU": (device.startswith("CPU-"), "CPU devices (backend=cpu)"),
+        "CPU": (device.startswith(CPU_PREFIX), "CPU devices (backend=cpu)"),
     }
     is_met, need = needs.get(platform, (True, ""))
     if not is_met:
@@ -42,7 +42,7 @@ def require_support(platform: str, precision: str, environment: Mapping[str, str
         )
 
 
-class Dynamics:
+class Dynamics(Benchmark):
     fixed_length = True
 
     def __init__(self, platform: Any, n: Any, timeout: Any) -> None:
@@ -64,7 +64,7 @@ class Dynamics:
         boxes = self.copies(cell) ** 3  # one core takes about 0.02 s for each, in each step
         return Estimate(run_s=_window_s(cell) + 1 + boxes / 20, start_s=60.0 + boxes / 2)
 
-    def trial(self, cell: Cell, spawner: Spawner) -> "DynamicsTrial":
+    def trial(self, cell: Cell, spawner: Spawner) -> Trial:
         return DynamicsTrial(self, cell, spawner)
 
     def copies(self, cell: Cell) -> int:
@@ -73,10 +73,10 @@ class Dynamics:
 
 def _window_s(cell: Cell) -> float:
     """As long on a CPU, which manages only a few steps in a second."""
-    return cell.duration_s or GPU_DURATION_S
+    return window_s(cell, is_cpu=False)
 
 
-class DynamicsTrial:
+class DynamicsTrial(Trial):
     def __init__(self, benchmark: Dynamics, cell: Cell, spawner: Spawner) -> None:
         self._benchmark, self._cell, self._spawner = benchmark, cell, spawner
         self._remote = Remote(spawner, benchmark.timeout_s)

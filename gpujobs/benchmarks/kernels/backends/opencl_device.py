@@ -6,7 +6,9 @@ import re
 import struct
 from typing import Any
 
+from gpujobs.devices.base import PCI_VARIABLE
 from gpujobs.errors import RunFailed
+from gpujobs.store.records import CPU_PREFIX
 
 # Many ranks would share pyopencl's cache, a database, in a home folder that may lack locks.
 # The drivers keep caches of their own.
@@ -26,7 +28,7 @@ GENERIC_PLATFORMS = ("Clover", "rusticl", "Portable Computing Language")
 
 
 def is_cpu_wanted() -> bool:
-    return os.environ.get("GPUJOBS_DEVICE", "").startswith("CPU-")
+    return os.environ.get("GPUJOBS_DEVICE", "").startswith(CPU_PREFIX)
 
 
 def bound_device() -> Any:
@@ -46,7 +48,7 @@ def _cpu() -> Any:
 
 
 def _gpu() -> Any:
-    uuid, address = (os.environ.get(f"GPUJOBS_{name}", "") for name in ("DEVICE", "PCI_BUS_ID"))
+    uuid, address = os.environ.get("GPUJOBS_DEVICE", ""), os.environ.get(PCI_VARIABLE, "")
     digits = re.sub("^(gpu|mig)-", "", uuid.lower()).replace("-", "")
     seen = []
     for platform in _platforms():
