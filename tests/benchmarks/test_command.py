@@ -1,80 +1,118 @@
-"""benchmark=command, with real programs."""
+"""benchmark=command, with real programs. A campaign is slow to start, so each has many."""
 
 import json
 import sys
 
-import pytest
-
+from tests.benchmarks.apps import sweep_of
 from tests.rig.user import is_alive
 
+ARGUMENTS = ["two words", "$(touch x)", "*", "'", ";", ""]
+SAVE_ARGUMENTS = "import json, sys; json.dump(sys.argv[1:], open('seen', 'w'))"
+NOTE_SURVIVORS = """for pid in $(cat pids); do
+timeout 5 sh -c "while grep -qs ') [^Z]' /proc/$pid/stat; do sleep 0.05; done" || touch survivor
+done"""
+# A function may build one of ours, and a class need have no more than this.
+MINE = """
+from gpujobs.benchmarks.base import Benchmark, Outcome, Trial
+from gpujobs.benchmarks.command import Command
+from gpujobs.store.records import Metric
 
-def test_arguments_reach_the_program_untouched_by_any_shell(user):
-    arguments = ["two words", "$(touch x)", "*", "'", ";", ""]
-    code = "import json, sys; json.dump(sys.argv[1:], open('seen', 'w'))"
-    user.run(*user.app([sys.executable, "-c", code, *arguments]), "devices=1")
-    assert json.loads((user.home / "seen").read_text()) == arguments
+def echo(speed):
+    metrics = {'speed': {'pattern': '(.+)', 'unit': 'x/s'}}
+    return Command(['echo', speed], 'per_device', None, metrics)
+
+class Echo(Benchmark):
+    def __init__(self, speed):
+        self.speed = speed
+
+    def trial(self, cell, spawner):
+        return EchoTrial(spawner, ['echo', str(10 * self.speed)])
+
+class EchoTrial(Trial):
+    child = None
+
+    def __init__(self, spawner, command):
+        self.spawner, self.command = spawner, command
+
+    def run(self):
+        self.child = self.spawner.start(self.command)
+        self.child.wait()
+
+    def outcome(self):
+        speed = Metric('speed', 'x/s', float(self.child.last_words()), True, True, True)
+        return Outcome(self.child.start_s, self.child.end_s, 1, [speed])
+
+    def close(self):
+        if self.child:
+            self.child.close()
+"""
 
 
-def test_a_program_with_no_metric_reports_its_wall_time_which_is_not_summed(user):
-    done = user.run("benchmark=command", "benchmark.command='sleep 0.3'")
-    devices, (total,) = done.campaign.per_device(), done.campaign.summed().itertuples()
-    assert devices[["metric", "unit", "work"]].drop_duplicates().values.tolist() == [
-        ["wall_time", "s", 1]
-    ]
+def test_arguments_go_in_untouched_and_each_run_reads_its_own_output_whatever_its_bytes(user):
+    apps = sweep_of(
+        user.app([sys.executable, "-c", SAVE_ARGUMENTS, *ARGUMENTS]),
+        user.shell("[ -e again ] || echo speed 5; touch again", ["speed"]),
+        user.shell(r"printf '\377\000junk\rspeed 1\rspeed 2\r\n' >&2", ["speed"]),
+        # Opening its own streams again must not erase the log.
+        user.shell("echo ab cd >/dev/stderr; echo speed 7 | tee /dev/stdout", ["speed"]),
+        user.shell(r"printf 'a\000\377'; exit 1"),
+    )
+    done = user.run(*apps, "devices=1", "repeats=2", expect=1)
+    assert json.loads((user.home / "seen").read_text()) == ARGUMENTS
+    runs = done.campaign.runs()
+    assert runs.groupby("benchmark")["status"].agg(" ".join).to_dict() == {
+        "app0": "ok ok",
+        "app1": "ok failed",
+        "app2": "ok ok",
+        "app3": "ok ok",
+        "app4": "failed failed",
+    }
+    assert "matches no line of the output. See jobs/job0-attempt1/rank0.log" in runs["reason"][3]
+    assert list(done.metric("speed")["value"]) == [5, 2, 2, 7, 7]
+    assert (done.folder / "jobs/job0-attempt1/rank0.log").read_bytes().count(b"ab cd\n") == 2
+
+
+def test_nothing_that_a_program_started_outlives_its_run(user):
+    def leaving(start, rest, **keys):
+        script = f"{NOTE_SURVIVORS}; trap '' TERM; {start} sleep 100 & echo $! >>pids{rest}"
+        return user.shell(script, **keys)
+
+    (user.home / "pids").touch()
+    apps = sweep_of(
+        leaving("", "; wait", timeout=1),
+        leaving("setsid", "; sleep 0.1"),
+        leaving("env -i", ""),
+        user.shell(NOTE_SURVIVORS),
+    )
+    done = user.run(*apps, "devices=1", expect=1)
+    assert list(done.campaign.runs()["status"]) == ["failed", "ok", "ok", "ok"]
+    assert "timeout of 1 s" in done.stderr
+    pids = (user.home / "pids").read_text().split()
+    assert [is_alive(int(pid)) for pid in pids] == [False] * 3
+    assert not (user.home / "survivor").exists()
+
+
+def test_wall_times_are_not_summed_and_rates_of_unequal_length_are_with_a_note(user):
+    user.write_config("benchmark/plain", "defaults: [command]\ncommand: sleep 0.3")
+    apps = sweep_of(
+        user.shell("sleep $GPUJOBS_RANK; echo speed 10", ["speed"]),
+        ["benchmark=plain"],
+    )
+    done = user.run(*apps, "devices=2")
+    unequal, plain = done.campaign.summed().itertuples()
+    assert unequal.sum == 20
+    assert "ran together for under 90%" in unequal.note
+
+    devices = done.campaign.per_device().query("benchmark == 'plain'")
+    assert devices[["metric", "unit", "work"]].values.tolist() == [["wall_time", "s", 1]] * 2
     assert list(devices["value"]) == list(devices["seconds"])
     assert devices["value"].min() >= 0.3
-    assert (str(total.sum), total.slowest) == ("nan", devices["value"].max())
-
-
-def test_each_run_reads_only_its_own_output(user):
-    app = user.shell("[ -e again ] || echo speed 5; touch again", ["speed"])
-    runs = user.run(*app, "devices=1", "repeats=2", expect=1).campaign.runs()
-    assert list(runs["status"]) == ["ok", "failed"]
-    assert "matches no line of the output. See jobs/job0-attempt1/rank0.log" in runs["reason"][1]
-
-
-def test_output_may_be_on_standard_error_with_any_bytes_and_line_ends(user):
-    app = user.shell(r"printf '\377\000junk\rspeed 1\rspeed 2\r\n' >&2", ["speed"])
-    assert set(user.run(*app).metric("speed")["value"]) == {2}
-
-
-def test_a_program_that_opens_its_own_streams_does_not_erase_the_log(user):
-    app = user.shell("echo starting >/dev/stderr; echo speed 7 | tee /dev/stdout", ["speed"])
-    done = user.run(*app, "devices=1", "repeats=2")
-    assert list(done.metric("speed")["value"]) == [7, 7]
-    assert (done.folder / "jobs/job0-attempt1/rank0.log").read_text().count("starting") == 2
-
-
-def test_a_failure_with_unprintable_last_words_is_still_recorded(user):
-    done = user.run(*user.shell(r"printf 'a\000\377'; exit 1"), expect=1)
-    assert list(done.campaign.runs()["status"]) == ["failed"]
-
-
-@pytest.mark.parametrize(
-    ("start", "rest", "timeout", "status"),
-    [("", "; wait", 1, 1), ("setsid", "; sleep 0.1", None, 0), ("env -i", "", None, 0)],
-)
-def test_nothing_that_a_program_started_outlives_its_run(user, start, rest, timeout, status):
-    app = user.shell(f"trap '' TERM; {start} sleep 100 & echo $! >pid{rest}", timeout=timeout)
-    done = user.run(*app, "devices=1", expect=status)
-    assert ("timeout of 1 s" in done.stderr) == bool(timeout)
-    assert not is_alive(int((user.home / "pid").read_text()))
-
-
-def test_programs_of_unequal_length_keep_their_sum_with_a_note(user):
-    app = user.shell("sleep $GPUJOBS_RANK; echo speed 10", ["speed"])
-    (total,) = user.run(*app, "devices=2").campaign.summed().itertuples()
-    assert total.sum == 20
-    assert "ran together for under 90%" in total.note
+    assert (str(plain.sum), plain.slowest) == ("nan", devices["value"].max())
 
 
 def test_a_users_python_benchmark_comes_in_through_target(user):
-    (user.home / "mine.py").write_text(
-        "from gpujobs.benchmarks.command import Command\n"
-        "def echo(speed):\n"
-        "    metrics = {'speed': {'pattern': '(.+)', 'unit': 'x/s'}}\n"
-        "    return Command(['echo', speed], 'per_device', None, metrics)\n"
-    )
-    found_by = user.write_config("benchmark/mine", "_target_: mine.echo\nspeed: 1")
-    done = user.run("-m", *found_by, "benchmark=mine", "benchmark.speed=4,5", "devices=2")
-    assert list(done.campaign.summed()["sum"]) == [8, 10]
+    (user.home / "mine.py").write_text(MINE)
+    user.write_config("benchmark/function", "_target_: mine.echo\nspeed: 1")
+    found_by = user.write_config("benchmark/class", "_target_: mine.Echo\nspeed: 1")
+    done = user.run("-m", *found_by, "benchmark=function,class", "benchmark.speed=4,5", "devices=2")
+    assert list(done.campaign.summed()["sum"]) == [8, 10, 80, 100]

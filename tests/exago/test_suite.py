@@ -5,6 +5,8 @@ import re
 import pytest
 
 from gpujobs.analysis import load
+from gpujobs.cli import suite
+from gpujobs.errors import InputError
 from gpujobs.exago.log_lines import PREFIX
 from tests.rig.programs import install
 
@@ -137,13 +139,18 @@ def test_an_srun_suite_runs_on_the_capped_gpus_of_its_nodes_or_as_upstream_would
     assert load(user.home / "plain").summed()["energy_j"].isna().all()
 
 
-def test_a_missing_application_is_refused_but_its_commands_can_be_previewed(user):
-    (user.home / "s.toml").write_text(SUITE)
-    assert "In s.toml: application=opflow, but there is no" in user.refused("suite", "s.toml")
-    assert "Cannot read sample_testsuite.toml" in user.refused("suite")
-    done = user.type("suite", "s.toml", "dry_run=true")
-    assert done.status == 0
+def test_a_missing_application_is_refused_but_its_commands_can_be_previewed(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "s.toml").write_text(SUITE)
+    with pytest.raises(InputError, match=r"In s\.toml: application=opflow, but there is no"):
+        suite.run(["s.toml", "backend=cpu"])
+    with pytest.raises(InputError, match=r"Cannot read sample_testsuite\.toml"):
+        suite.run([])
+    assert (capsys.readouterr().out, list(tmp_path.rglob("plan.json"))) == ("", [])
+    assert suite.run(["s.toml", "backend=cpu", "dry_run=true"]) == 0
     assert (
         "mpiexec -n 1 opflow -netfile ../data/case.m -opflow_solver HIOP\n"
         "hiop.options:\n  compute_mode GPU\n  max_iter 13\n"
-    ) in done.stdout
+    ) in capsys.readouterr().out

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from gpujobs.errors import InputError, RunFailed
 from gpujobs.profilers.reports import read_report
 from gpujobs.profilers.tool import Tool
+from tests.benchmarks.apps import sweep_of
 from tests.rig.programs import install, require
 
 # Each takes its real tool's options, writes where that would, and then runs the program.
@@ -57,27 +59,52 @@ def test_a_missing_tool_skips_and_a_silent_one_fails_while_timings_stand(user):
     user.write_config("profiler/idle", "defaults: [tool]\ntool: 'true'")
     user.write_config("profiler/talker", "defaults: [tool]\ntool: talker")
     install(user, "talker", '"$@"; echo speed 0 >&2')
-    app = user.shell("echo speed 3", ["speed"])
-    silent = user.run(*user.app(["sleep", "9"]), "profiler=idle", "devices=1", expect=1)
-    assert "idle exited with status 0, but wrote nothing at all" in silent.stderr
-    done = user.run("-m", *app, "profiler=absent,nvprof,talker,none", "devices=1", expect=1)
+    apps = sweep_of(user.shell("echo speed 3", ["speed"]), user.app(["true"]))
+    done = user.run(*apps, "profiler=absent,nvprof,talker,none,idle", "devices=1", expect=1)
     assert list(done.metric("speed")["value"]) == [3, 3]
     assert next(done.folder.rglob("talker-rank0.stderr.txt")).read_text() == "speed 0\n"
     runs = done.campaign.runs()
-    assert list(runs["status"]) == ["skipped", "failed", "ok", "ok"]
+    assert list(runs["status"]) == ["skipped", "failed", "ok", "ok", "failed"] * 2
     assert "no-such-profiler is not installed" in done.stderr
     assert "exited with status 0, but did not write nvprof-rank0.csv" in runs["reason"][1]
+    assert "idle exited with status 0, but wrote nothing at all" in runs["reason"][9]
 
 
-def test_real_tools_and_any_other_wrap_a_built_in_benchmark(user):
+WRAPPER = f"""
+from gpujobs.profilers.base import Profiler
+
+class Wrapper(Profiler):
+    def __init__(self, script):
+        self.script = script
+
+    def wrap(self, command, output):
+        return [{sys.executable!r}, '-c', self.script, *command]
+
+    def collect(self, output, attend):
+        return []
+"""
+
+
+def test_real_tools_and_any_other_wrap_a_built_in_benchmark_and_an_early_death_is_noticed(user):
     require("perf", "strace")
     install(user, "mine", 'echo "$1 $NOTE" >trace; shift; exec "$@"')
     keys = "defaults: [tool]\ntool: mine\ntool_args: \"'a b'\"\ntool_envs: NOTE=c=d"
     found_by = user.write_config("profiler/mine", keys)
+    (user.home / "wrappers.py").write_text(WRAPPER)
+    for name, script in {
+        "closing": "import subprocess, sys; subprocess.run(sys.argv[1:], close_fds=True, cwd='/')",
+        "dying": "raise SystemExit('no licence')",
+    }.items():
+        user.write_config(f"profiler/{name}", f'_target_: wrappers.Wrapper\nscript: "{script}"')
     arguments = ("benchmark=gemm", "benchmark.n=64", "duration=0.1", "devices=1")
-    done = user.run("-m", *found_by, *arguments, "profiler=perf,strace,mine")
+    done = user.run(
+        "-m", *found_by, *arguments, "profiler=perf,strace,mine,closing,dying", expect=1
+    )
     assert {"task-clock", "mmap"} <= set(done.campaign.profiles()["name"])
     assert (done.folder / "jobs/job0-attempt1/run2/rank0/trace").read_text() == "a b c=d\n"
+    runs = done.campaign.runs()
+    assert list(runs["status"]) == ["ok"] * 4 + ["failed"]
+    assert "no licence" in runs["reason"][4]
 
 
 @pytest.mark.parametrize("ending", ["", ".txt", ".4711.out", "/deep/.hidden"])

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import sys
 from contextlib import closing
 
 import pytest
@@ -60,29 +59,6 @@ def test_a_sweep_runs_what_opencl_has_and_skips_the_rest_with_reasons(user):
     sustained = done.campaign.per_device().iloc[0]
     assert (sustained["metric"], sustained["backend"]) == ("triad_bandwidth", "opencl")
     assert sustained["value"] == pytest.approx(sustained["work"] / sustained["seconds"] / 1e9)
-
-
-def test_a_child_outlives_a_profiler_that_drops_descriptors_and_its_early_death_is_noticed(user):
-    (user.home / "wrappers.py").write_text(
-        "from gpujobs.profilers.base import NoProfiler\n"
-        "class Wrapper(NoProfiler):\n"
-        "    def __init__(self, script): self.script = script\n"
-        "    def wrap(self, command, *_):\n"
-        f"        return [{sys.executable!r}, '-c', self.script, *command]\n"
-    )
-    scripts = {
-        "closing": "import subprocess, sys; subprocess.run(sys.argv[1:], close_fds=True, cwd='/')",
-        "dying": "raise SystemExit('no licence')",
-    }
-    (user.home / "conf/profiler").mkdir(parents=True)
-    for name, script in scripts.items():
-        config = f'_target_: wrappers.Wrapper\nscript: "{script}"\n'
-        (user.home / f"conf/profiler/{name}.yaml").write_text(config)
-    axes = ("--config-dir", "conf", "benchmark=gemm", "benchmark.n=32", "profiler=closing,dying")
-    done = user.run("-m", *axes, "devices=1", "duration=0.1", "repeats=1", "warmup=0", expect=1)
-    runs = done.campaign.runs().set_index("profiler")
-    assert runs["status"].to_dict() == {"closing": "ok", "dying": "failed"}
-    assert "no licence" in runs["reason"]["dying"]
 
 
 @pytest.mark.on_demand
