@@ -10,6 +10,8 @@ from gpujobs.store.campaign import CampaignFolder
 from gpujobs.store.submission import Submission
 
 _TICK_S = 0.2
+# A look at the jobs opens files for each, so a shared file system is spared where there are many.
+_LOOK_INTERVAL_S_PER_JOB = 0.005
 # A shared scheduler is asked less and less often, up to this interval.
 _MAX_QUERY_INTERVAL_S = 30.0
 _MIN_QUERY_INTERVAL_S = 0.5
@@ -21,6 +23,8 @@ class Observer(Protocol):
 
     def note(self, event: Event) -> None: ...
 
+    def note_waiting(self, jobs: list[int], state: str) -> None: ...
+
 
 class Follower:
     def __init__(self, folder: CampaignFolder, submission: Submission, observer: Observer) -> None:
@@ -29,11 +33,20 @@ class Follower:
         self._observer = observer
         self._live = {launch.job: launch for launch in submission.launches()}
         self._readers: dict[tuple[int, int], EventReader] = {}
-        self._queried_s = self._last_change_s = time.monotonic()
+        self._looked_s = self._queried_s = self._last_change_s = time.monotonic()
+        self._look_interval_s = min(
+            len(folder.plan.jobs) * _LOOK_INTERVAL_S_PER_JOB, _MAX_QUERY_INTERVAL_S
+        )
 
     def step(self) -> bool:
         """Wait a moment, and pass on what is new. Returns whether any job is left."""
         time.sleep(_TICK_S)
+        if time.monotonic() - self._looked_s >= self._look_interval_s:
+            self._look()
+            self._looked_s = time.monotonic()
+        return bool(self._live)
+
+    def _look(self) -> None:
         # States first: once a job is known to be over, the events read next are its last.
         ended = self._ended_jobs() if self._query_is_due() else []
         for attempt in self._folder.attempts():
@@ -46,7 +59,6 @@ class Follower:
                         self._last_change_s = time.monotonic()
         for job in ended:
             del self._live[job]
-        return bool(self._live)
 
     def _ended_jobs(self) -> list[int]:
         try:
@@ -54,12 +66,12 @@ class Follower:
         except SchedulerError as error:
             self._observer.say_once(f"Slurm does not answer ({error}). Still waiting.")
             return []
+        waiting: dict[str, list[int]] = {}
         for job, state in states.items():
             if state.is_waiting and "(" in state.text:
-                node = self._folder.plan.jobs[job].placement.node
-                self._observer.say_once(
-                    f"{f'The job for {node}' if node else 'A job'} is {state.text}."
-                )
+                waiting.setdefault(state.text, []).append(job)
+        for text, jobs in waiting.items():
+            self._observer.note_waiting(jobs, text)
         return [job for job, state in states.items() if state.end]
 
     def _query_is_due(self) -> bool:

@@ -42,6 +42,15 @@ class Partition:
                 )
         return {name: members[name] for name in named} or members
 
+    @cached_property
+    def _gpu_counts(self) -> set[int]:
+        """Kept, like the next, since nodes=each asks once for each node."""
+        return {node.gpus for node in self.nodes.values()} - {0}
+
+    @cached_property
+    def _longest_s(self) -> float:
+        return max(node.time_limit_s for node in self.nodes.values())
+
     def max_array_tasks(self) -> int:
         try:
             return scheduler.max_array_tasks()
@@ -69,13 +78,12 @@ class Partition:
                 f"nodes={placement.nodes} is more than the {len(self.nodes)} that the job could "
                 "get. Ask for fewer, or choose another launcher.partition."
             )
-        most_s = max(node.time_limit_s for node in self.nodes.values())
-        if time_limit_s > most_s:
+        if time_limit_s > (most_s := self._longest_s):
             raise InputError(
                 f"launcher.time is over this partition's limit of {most_s / 60:g} minutes. "
                 f"Use launcher.time={most_s / 60:g} or less; the runs are packed to fit."
             )
-        most = max(node.gpus for node in self.nodes.values())
+        most = max(self._gpu_counts, default=0)
         if self.gpus_to_ask_for(placement) > most:
             raise InputError(
                 f"devices={checks.shown(placement.devices)} needs more than the {most} GPU(s) "
@@ -83,7 +91,7 @@ class Partition:
             )
 
     def gpus_to_ask_for(self, placement: Placement) -> int:
-        counts = {node.gpus for node in self.nodes.values()} - {0}
+        counts = self._gpu_counts
         # Where Slurm does not schedule GPUs, only devices=all on CUDA has to know of them.
         needs_a_count = (placement.backend, placement.devices) == ("cuda", "all")
         needs_none = placement.backend in ("cpu", SIMULATED)
@@ -105,7 +113,7 @@ class Partition:
                 f"Cannot tell how many GPUs to ask for, since the partition {seen}. Give devices "
                 "as a count, or choose a partition of like nodes with launcher.partition."
             )
-        return counts.pop()
+        return max(counts)
 
     def why_not(self, placement: Placement) -> str:
         """Why a job that is tied to one node cannot be sent there now."""

@@ -4,8 +4,10 @@ import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 from gpujobs import machine
+from gpujobs.errors import InputError
 from gpujobs.launchers import scheduler
 from gpujobs.store.campaign import CampaignFolder
 from gpujobs.store.run_states import JobState
@@ -108,11 +110,21 @@ def _has_recent_signs_of_life(submission: Submission) -> bool:
     return time.time() - submission.folder.stat().st_mtime < _SILENCE_S
 
 
+def original_of(submission: Submission) -> Path | None:
+    """The folder that its jobs work in, if this one is only a copy. A moved one has no other."""
+    origin = Path(submission.request.origin)
+    with suppress(OSError, ValueError, LookupError, InputError):
+        if not origin.samefile(submission.campaign_dir):
+            theirs = Submission.open(origin, submission.number)
+            return origin if theirs.request == submission.request else None
+    return None
+
+
 def stop(launches: Iterable[Launch]) -> None:
     """Ask the jobs to stop. Their ranks restore their devices first."""
     launches = list(launches)
-    for launch in launches:
-        launch.submission.stop_request.touch()
+    for request in {launch.submission.stop_request for launch in launches}:
+        request.touch()
     if names := [launch.name for launch in launches if launch.submission.request.is_queued]:
         jobs = [job for job in scheduler.queue(names).values() if not job.is_over]
         if arrays := sorted({job.job_id.partition("_")[0] for job in jobs}):

@@ -1,6 +1,7 @@
 """Hand a campaign's jobs to its launcher."""
 
 import os
+import secrets
 from collections.abc import Sequence
 
 from gpujobs import machine
@@ -25,9 +26,11 @@ def draft(
     used = {launch.job: launch.first_attempt for s in earlier for launch in s.launches()}
     for attempt in folder.attempts() if earlier else ():
         used[attempt.job] = max(attempt.number, used.get(attempt.job, 0))
+    # Jobs are found by name, and a copy of the campaign has the same id and numbers.
+    name = f"{launcher.job_name}-{folder.plan.campaign_id}-{number}-{secrets.token_hex(3)}"
     batches = tuple(
         Batch(
-            f"{launcher.job_name}-{folder.plan.campaign_id}-{number}-{index}",
+            f"{name}-{index}",
             tuple(job.index for job in members),
             tuple(used.get(job.index, 0) + 1 for job in members),
         )
@@ -37,9 +40,14 @@ def draft(
     submitter = Submitter(
         machine.host_name(), machine.boot_id(), os.getuid(), pid, machine.start_ticks(pid)
     )
-    read_only = folder.plan.read_only or is_read_only()
     request = Request(
-        submitter, launcher.is_queued, launcher.cluster(), read_only, tuple(redo), batches
+        submitter,
+        launcher.is_queued,
+        launcher.cluster(),
+        read_only=folder.plan.read_only or is_read_only(),
+        redo=tuple(redo),
+        batches=batches,
+        origin=str(folder.path.resolve()),
     )
     return Submission(folder.path, number, request)
 

@@ -1,5 +1,5 @@
-# All of a site's settings in one file. Copy it to my_conf/site/NAME.yaml, and use it as
-#   gpujobs -m sweep --config-dir my_conf site=NAME
+# All of a site's settings in one file, to copy and adapt.
+# Save it as my_conf/site/NAME.yaml, and pass --config-dir my_conf site=NAME.
 defaults:
   - override /launcher: slurm
   - override /limits: sudo   # how to cap without root: nvml, sudo, nersc, frontier or gpu_freq

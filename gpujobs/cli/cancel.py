@@ -8,7 +8,7 @@ from gpujobs.cli.parser import Parser
 from gpujobs.errors import InputError
 from gpujobs.launchers.local_task import clean_up_after
 from gpujobs.launchers.scheduler import SchedulerError
-from gpujobs.launchers.states import job_states, latest_launches, stop
+from gpujobs.launchers.states import job_states, latest_launches, original_of, stop
 from gpujobs.store.campaign import CampaignFolder
 
 _PATIENCE_S = 120.0
@@ -22,7 +22,9 @@ def run(arguments: list[str]) -> int:
     if folder.plan.is_imported:
         print(f"{shown} was imported, so it has no jobs to stop.")
         return 0
-    launches = latest_launches(folder)
+    submissions = folder.submissions()
+    originals = {each.number: path for each in submissions if (path := original_of(each))}
+    launches = [each for each in latest_launches(folder) if each.submission.number not in originals]
     deadline_s, pause_s, stopped = time.monotonic() + _PATIENCE_S, 0.25, 0
     try:
         while True:
@@ -44,7 +46,7 @@ def run(arguments: list[str]) -> int:
     if launches:
         print(f"{len(launches)} job(s) are still ending. See `gpujobs status {quoted}`.")
         return 1
-    local = [submission for submission in folder.submissions() if not submission.request.is_queued]
+    local = [s for s in submissions if not s.request.is_queued and s.number not in originals]
     problems = [problem for submission in local for problem in clean_up_after(submission)]
     for problem in problems:
         print(f"Warning: {problem}.")
@@ -52,4 +54,9 @@ def run(arguments: list[str]) -> int:
         print(f"Stopped {stopped} job(s). `gpujobs resume {quoted}` runs what is missing.")
     else:
         print("No job of this campaign is queued or running.")
+    for original in dict.fromkeys(map(str, originals.values())):
+        print(
+            f"{shown} is a copy, and the original's jobs were left alone. To stop those, run "
+            f"`gpujobs cancel {shlex.quote(original)}`."
+        )
     return int(bool(problems))

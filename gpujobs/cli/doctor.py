@@ -66,5 +66,4 @@ def _guarded(check: Iterable[Finding]) -> Iterator[Finding]:
     try:
         yield from check
     except InputError as error:
-        seen, _, fix = str(error).rstrip(".").partition(". ")
-        yield Finding(Health.PROBLEM, seen, fix)
+        yield Finding.of(Health.PROBLEM, error)

@@ -1,14 +1,11 @@
-"""List the benchmarks, profilers and sweeps to choose from, with a line on each."""
+"""List the benchmarks, profilers, sites, sweeps and so on to choose from, with a line on each."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
-import gpujobs
 from gpujobs.cli.layout import aligned, print_rows
 from gpujobs.cli.parser import Parser
-from gpujobs.errors import InputError
+from gpujobs.plan.config_files import BUILT_IN, GROUPS, choices, require_folder
 
-_GROUPS = ("benchmark", "profiler", "sweep")
 _HEAD_BYTES = 4096
 
 
@@ -17,16 +14,17 @@ def run(arguments: list[str]) -> int:
     parser.add_config_dir()
     parser.add_format()
     options = parser.parse_args(arguments)
-    if options.config_dir and not options.config_dir.is_dir():
-        raise InputError(
-            f"--config-dir {options.config_dir} is not a folder. Give the one that holds "
-            "benchmark/ or sweep/."
-        )
-    rows = [row for group in _GROUPS for row in _choices(group, options.config_dir)]
+    if options.config_dir:
+        require_folder(options.config_dir)
+    rows = [
+        (group, name, _first_comment(path), path.is_relative_to(BUILT_IN))
+        for group in GROUPS
+        for name, path in choices(group, options.config_dir).items()
+    ]
     if options.format != "table":
         print_rows(("group", "name", "description", "built_in"), rows, options.format)
         return 0
-    for group in _GROUPS:
+    for group in GROUPS:
         lines = [
             (name if is_ours else f"{name} (yours)", description)
             for of_group, name, description, is_ours in rows
@@ -34,19 +32,6 @@ def run(arguments: list[str]) -> int:
         ]
         print(f"{group}=", *(f"  {line}" for line in aligned(lines, (False, False))), sep="\n")
     return 0
-
-
-def _choices(group: str, config_dir: Path | None) -> Iterator[tuple[str, str, str, bool]]:
-    """Read from the files themselves, since loading Hydra takes ten times as long."""
-    built_in = Path(gpujobs.__file__).parent / "conf"
-    files = {
-        str(path.relative_to(folder / group).with_suffix("")): (path, folder == built_in)
-        for folder in filter(None, (built_in, config_dir))  # a user's file replaces ours
-        for path in folder.glob(f"{group}/**/*.yaml")
-        if path.is_file() and not path.name.startswith(".")
-    }
-    for name, (path, is_ours) in sorted(files.items()):
-        yield group, name, _first_comment(path), is_ours
 
 
 def _first_comment(path: Path) -> str:

@@ -1,5 +1,6 @@
 """dry_run=true: show what would be run, and write nothing."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 
 from gpujobs import components
@@ -7,6 +8,7 @@ from gpujobs.cli.layout import figure, table_lines
 from gpujobs.launchers.submit import draft
 from gpujobs.plan.build import Planned
 from gpujobs.store.campaign import CampaignFolder, fresh_path, refuse_if_occupied
+from gpujobs.store.plan import Cells
 
 _MAX_SCRIPTS = 4
 
@@ -22,9 +24,7 @@ def preview(planned: Planned) -> int:
         for index in range(min(len(batches), _MAX_SCRIPTS))
     ]
 
-    keys = list(dict.fromkeys(key for cell in plan.cells for key in cell.labels))
-    cells = [[i, *map(cell.labels.get, keys), cell.repeats] for i, cell in enumerate(plan.cells)]
-    print(*table_lines(["cell", *keys, "runs"], cells), "", sep="\n")
+    print(*_cell_lines(plan.cells), "", sep="\n")
     jobs = [
         [
             job.index,
@@ -50,7 +50,7 @@ def preview(planned: Planned) -> int:
     )
     guessed = dict.fromkeys(
         cell.benchmark.name
-        for cell in plan.cells
+        for cell in (group.cell for group in plan.cells.groups)
         if components.build(cell.benchmark).estimate(cell).is_guess
     )
     if guessed:
@@ -58,3 +58,15 @@ def preview(planned: Planned) -> int:
     if plan.is_unpaired:
         print("The site fixes the limit for each job, so limits are compared unpaired, over jobs.")
     return 0
+
+
+def _cell_lines(cells: Cells) -> Iterable[str]:
+    """Under nodes=each, one line stands for a cell on every node."""
+    keys = list(dict.fromkeys(key for group in cells.groups for key in group.cell.labels))
+    rows, first = [], 0
+    for group in cells.groups:
+        count = len(cells.nodes) if group.each_node else 1
+        numbers = first if count == 1 else f"{first}-{first + count - 1}"
+        rows.append([numbers, *map(group.cell.labels.get, keys), group.cell.repeats * count])
+        first += count
+    return table_lines(["cell", *keys, "runs"], rows)

@@ -10,6 +10,7 @@ from typing import Self
 import rich.console
 import rich.progress
 
+from gpujobs.cli.layout import some
 from gpujobs.store.attempt import Event, Kind
 from gpujobs.store.plan import Plan, Run, Step
 from gpujobs.store.records import Status
@@ -52,6 +53,7 @@ class Progress:
         self._done: set[int] = set()
         self._jobs_at_work = 0
         self._said: set[str] = set()
+        self._waiting: dict[str, set[str]] = {}  # the nodes that were named with each state
         self._bar = rich.progress.Progress(
             rich.progress.BarColumn(bar_width=20),
             rich.progress.MofNCompleteColumn(),
@@ -83,6 +85,15 @@ class Progress:
             self._said.add(text)
             self.say(text)
 
+    def note_waiting(self, jobs: list[int], state: str) -> None:
+        nodes = {node for job in jobs if (node := self._plan.jobs[job].placement.node)}
+        named = self._waiting.setdefault(state, set())
+        if not nodes:
+            self.say_once(f"A job is {state}.")
+        elif new := sorted(nodes - named):
+            named.update(new)
+            self.say(f"The job for {'each of ' * (len(new) > 1)}{some(new)} is {state}.")
+
     def note(self, event: Event) -> None:
         self._jobs_at_work += (event.kind == Kind.STARTED) - (event.kind == Kind.ENDED)
         if event.kind == Kind.STARTED:
@@ -110,6 +121,6 @@ class Progress:
         done, total = len(self._done), len(self._to_do)
         self._bar.update(self._task, completed=done, total=total, left=str(left))
         # Skipped runs are announced together at the end.
-        is_news = event.status == Status.FAILED or (self._bar.disable and event.status == Status.OK)
-        if is_news and (event.status == Status.FAILED or not event.is_warmup):
+        is_measured = event.status == Status.OK and not event.is_warmup
+        if event.status == Status.FAILED or (is_measured and self._bar.disable):
             self.say(f"[{done}/{total}, {left} left] {name}: {event.status}")

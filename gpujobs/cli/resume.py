@@ -12,6 +12,7 @@ from gpujobs.launchers.base import Launcher
 from gpujobs.launchers.scheduler import SchedulerError
 from gpujobs.launchers.states import job_states
 from gpujobs.launchers.submit import draft
+from gpujobs.store.attempt import Attempt
 from gpujobs.store.campaign import CampaignFolder
 from gpujobs.store.plan import Job, Run
 from gpujobs.store.records import Status
@@ -68,9 +69,12 @@ def run(arguments: list[str]) -> int:
 def _unfinished(
     folder: CampaignFolder, jobs: list[Job], redo: tuple[str, ...]
 ) -> list[tuple[Job, list[Run]]]:
-    attempts, found = folder.attempts(), []
+    attempts: dict[int, list[Attempt]] = {}
+    for attempt in folder.attempts():
+        attempts.setdefault(attempt.job, []).append(attempt)
+    found = []
     for job in jobs:
-        verdicts = stored_verdicts(attempts, job)
+        verdicts = stored_verdicts(attempts.get(job.index, ()), job)
         if runs := runs_to_do(job, verdicts.by_run, redo):
             found.append((job, runs))
             for problem in verdicts.damaged:
@@ -81,5 +85,5 @@ def _unfinished(
 def _nothing_to_do(folder: CampaignFolder, shown: Path) -> int:
     from gpujobs.cli.summary import report_on
 
-    print("Every run has a result. --failed and --skipped do those again.", file=sys.stderr)
+    print("Every run has a result. To redo some, pass --failed or --skipped.", file=sys.stderr)
     return report_on(folder, shown)

@@ -20,12 +20,11 @@ commands:
   gpujobs context [DIR] the machine and software of a campaign, or of this node
   gpujobs import PATH   make a campaign of other tools' files
   gpujobs suite [FILE]  run one of ExaGO's test suites
-  gpujobs list          the benchmarks, profilers and sweeps to choose from
+  gpujobs list          the benchmarks, profilers, sites and sweeps to choose from
   gpujobs restore       undo limits that a killed job left on this node
   gpujobs doctor        what works here, and how to fix what does not
 """
 
-import argparse
 import difflib
 import sys
 from pathlib import Path
@@ -34,8 +33,8 @@ import gpujobs
 from gpujobs.cli import COMMANDS
 from gpujobs.cli.parser import Parser
 from gpujobs.errors import InputError
+from gpujobs.plan.config_files import BUILT_IN, GROUPS, choices
 
-_GROUPS = ("benchmark", "profiler", "launcher", "limits", "site", "sweep")
 _INFO_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
@@ -83,13 +82,13 @@ def _advice_for(word: str) -> str:
     return f"Did you mean {close[0]}?" if close else "See --help."
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser() -> Parser:
     parser = Parser("gpujobs", __doc__, add_help=False)
     add = parser.add_argument
     add("overrides", nargs="*", metavar="key=value", help="`sweep` is short for sweep=default")
     add("-m", "--multirun", action="store_true", help="run every combination of the listed values")
     add("-r", "--run", action="store_false", dest="multirun", help="run one cell (the default)")
-    add("-cd", "--config-dir", type=Path, metavar="DIR", help="a folder of your own config files")
+    parser.add_config_dir()
     add("-cn", "--config-name", default="config", metavar="NAME", help="a primary config in DIR")
     add("-c", "--cfg", choices=("job", "hydra", "all"), help="show the config, and run nothing")
     add("--resolve", action="store_true", help="with --cfg: fill in interpolations")
@@ -101,13 +100,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _config_help(config_dir: Path | None) -> str:
-    """Read from the files themselves, since loading Hydra takes ten times as long."""
-    built_in = Path(gpujobs.__file__).parent / "conf"
     lines = ["config groups (group=option):"]
-    for group in _GROUPS:
-        folders = filter(None, (built_in, config_dir))
-        names = {path.stem for folder in folders for path in folder.glob(f"{group}/*.yaml")}
-        lines.append(f"  {group}: {', '.join(sorted(names))}")
-    _, keys = (built_in / "config.yaml").read_text().split("\n\n", 1)
+    lines += [f"  {group}: {', '.join(choices(group, config_dir))}" for group in GROUPS]
+    _, keys = (BUILT_IN / "config.yaml").read_text().split("\n\n", 1)
     lines += ["", "keys and their defaults (--cfg job also shows those of the chosen groups):"]
     return "\n".join(lines + [f"  {line}" for line in keys.splitlines() if line]) + "\n"

@@ -4,7 +4,9 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Self
 
+from gpujobs.errors import InputError
 from gpujobs.machine import run_briefly
 
 _PATIENCE_S = 60
@@ -21,6 +23,12 @@ class Finding:
     health: Health
     seen: str
     fix: str = ""
+
+    @classmethod
+    def of(cls, health: Health, error: InputError) -> Self:
+        """Its first sentence says what was seen, and the rest what to do."""
+        seen, _, fix = str(error).rstrip(".").partition(". ")
+        return cls(health, seen, fix)
 
 
 def try_command(

@@ -50,8 +50,7 @@ def check_gpus(cell: Cell) -> Iterator[Finding]:
         for backend in {gpu.backend for gpu in gpus}:
             components.build(cell.benchmark).check_machine(backend)
     except InputError as error:
-        seen, _, fix = str(error).rstrip(".").partition(". ")
-        yield Finding(Health.NOTE, seen, fix)
+        yield Finding.of(Health.NOTE, error)
 
 
 def _unreadable_sensors(gpus: list[Device]) -> list[str]:

@@ -47,7 +47,7 @@ def build_plan(sweep: Sweep, arguments: Sequence[str]) -> Planned:
     seed = checks.whole_number("seed", seed, 0, _MAX_SEED)
     conceal = Concealer()
     cells = _distinct_cells(sweep, launcher, conceal)
-    refuse_a_mixture(cells)
+    refuse_a_mixture([group.cell for group in cells.groups])
     plan = Plan(
         campaign_id=secrets.token_hex(4),
         gpujobs_version=gpujobs.__version__,

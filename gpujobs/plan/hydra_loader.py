@@ -22,11 +22,10 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-import gpujobs
 from gpujobs.errors import InputError, suggest
+from gpujobs.plan.config_files import BUILT_IN, require_folder
 from gpujobs.plan.yaml_files import read_yaml
 
-BUILT_IN = Path(gpujobs.__file__).parent / "conf"
 PRIMARY = "config"
 
 
@@ -122,10 +121,7 @@ class Loader:
 
 
 def _check_config_dir(folder: Path) -> None:
-    if not folder.is_dir():
-        raise InputError(
-            f"--config-dir {folder} is not a folder. Give the one that holds benchmark/ or sweep/."
-        )
+    require_folder(folder)
     theirs = folder / f"{PRIMARY}.yaml"
     if theirs.is_file() and not theirs.samefile(BUILT_IN / theirs.name):
         raise InputError(

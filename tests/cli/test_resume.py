@@ -34,6 +34,8 @@ def test_a_local_campaign_can_be_left_cancelled_and_resumed_from_another_folder(
     done = user.run("-m", *user.shell(STALLS), "devices=1,[0]", "repeats=4", "wait=false")
     assert done.stdout == f"{done.folder}\n"
     wait_until(lambda: len(ran(user)) == 3)
+    shutil.copytree(done.folder, user.home / "copy")
+    assert f"`gpujobs cancel {done.folder}`" in user.type("cancel", "copy").stdout
     assert "2 ok, 1 running, 5 pending" in user.type("status", done.folder).stdout
     assert "Stopped 2 job(s)" in user.type("cancel", done.folder).stdout
     assert "2 ok, 6 interrupted" in user.type("status", done.folder).stdout

@@ -208,6 +208,21 @@ def test_a_silent_controller_or_another_cluster_is_not_taken_for_a_dead_job(user
     assert "Stopped 1 job(s)" in user.type("cancel", folder).stdout
 
 
+def test_cancelling_a_copy_spares_the_original_but_a_moved_campaign_keeps_its_jobs(user, slurm):
+    held = ("launcher.sbatch=[--hold]", "wait=false")
+    folder = user.run(*user.app(["true"]), *ONE_GPU, *held).folder
+    shutil.copytree(folder, user.home / "copy")
+    assert "copy is a copy" in user.type("cancel", "copy").stdout
+    assert slurm("squeue", "-h", "-o", "%T") == "PENDING\n"
+    folder.rename(user.home / "moved")
+    assert "Stopped 1 job(s)" in user.type("cancel", "moved").stdout
+
+    for name in ("copy", "moved"):
+        user.type("resume", name, "wait=false")
+    assert "Stopped 1 job(s)" in user.type("cancel", "copy").stdout
+    assert status_rows(user, "moved")[0]["state"] == "PENDING (JobHeldUser)"
+
+
 def test_jobs_after_a_rejected_sbatch_are_sent_by_resume(user, gpus, slurm):
     refusal = "echo sbatch: error: QOSMaxSubmitJobPerUserLimit >&2; exit 1"
     once = f'mkdir sent 2>/dev/null || {{ {refusal}; }}; exec {shutil.which("sbatch")} "$@"'

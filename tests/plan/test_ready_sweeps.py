@@ -10,7 +10,7 @@ import pytest
 from gpujobs.benchmarks.kernels import KERNELS
 from gpujobs.cli import list_configs
 from gpujobs.errors import InputError
-from gpujobs.plan.hydra_loader import BUILT_IN
+from gpujobs.plan.config_files import BUILT_IN
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ON_GPUS = ("backend=cuda", "launcher=slurm", "dry_run=true")
@@ -78,8 +78,7 @@ def listed(capsys, *arguments):
 
 def test_list_has_a_sentence_on_everything_that_is_built_in(capsys):
     rows = listed(capsys)
-    files = [BUILT_IN.glob(f"{group}/*.yaml") for group in ("benchmark", "profiler", "sweep")]
-    assert set(rows) == {f"{path.parent.name}/{path.stem}" for paths in files for path in paths}
+    assert set(rows) == {f"{path.parent.name}/{path.stem}" for path in BUILT_IN.glob("*/*.yaml")}
     assert [name for name, row in rows.items() if not row["description"].endswith(".")] == []
 
 
