@@ -17,8 +17,8 @@ from gpujobs.store.records import CPU_PREFIX, Metric
 
 # A GPU's energy counter steps every 100 ms, which is 1% of 10 s. A CPU device has no such counter.
 GPU_DURATION_S, CPU_DURATION_S = 10.0, 1.0
-# A device's turn alone is the window divided by this, so a large node's turns take one window.
-TURNS_PER_WINDOW = 8
+# A device's turn alone is the window divided by at least this, and a node's turns fit in one.
+MIN_TURNS_PER_WINDOW = 8
 
 
 def window_s(cell: Cell, is_cpu: bool) -> float:
@@ -146,13 +146,12 @@ class BuiltinTrial(Trial):
     def _take_turns(self) -> None:
         """Measure each device while the others of its node wait. All nodes do this at once."""
         team = self._spawner.team
+        turn_s = self._duration_s / max(MIN_TURNS_PER_WINDOW, team.local_size)
         self._remote.ask("prepare")
         for turn in range(team.local_size):
             team.barrier()
             if turn == team.local_rank:
-                self._timing_alone = self._remote.ask(
-                    "run", duration_s=self._duration_s / TURNS_PER_WINDOW
-                )
+                self._timing_alone = self._remote.ask("run", duration_s=turn_s)
         team.barrier()  # since verifying uses the bus too
         self._remote.ask("verify")
 
