@@ -1,4 +1,4 @@
-"""Take a frame from the campaign's cache, or make it and put it there."""
+"""Take a frame or a record from the campaign's cache, or make it and put it there."""
 
 import json
 from collections.abc import Callable
@@ -24,6 +24,19 @@ def cached(cache: Cache, name: str, make: Callable[[], pd.DataFrame]) -> pd.Data
     return frame
 
 
+def cached_json(cache: Cache, name: str, make: Callable[[], Any]) -> Any:
+    if (arrays := cache.get(name)) is not None:
+        return json.loads(arrays["json"].tobytes())
+    content = make()
+    if cache.is_in_use:
+        cache.put(name, {"json": _as_json(content)})
+    return content
+
+
+def _as_json(content: Any) -> NDArray[np.uint8]:
+    return np.frombuffer(json.dumps(content).encode(), np.uint8)
+
+
 def _arrays(frame: pd.DataFrame) -> Arrays:
     arrays: dict[str, NDArray[Any]] = {}
     for name in frame.columns:
@@ -32,7 +45,7 @@ def _arrays(frame: pd.DataFrame) -> Arrays:
         else:
             codes, texts = pd.factorize(frame[name])
             arrays[name] = codes.astype(np.int32)
-            arrays[name + _TEXTS] = np.frombuffer(json.dumps(texts.tolist()).encode(), np.uint8)
+            arrays[name + _TEXTS] = _as_json(texts.tolist())
     return arrays
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from gpujobs.analysis.cached import cached_json
 from gpujobs.analysis.imported import Imported
 from gpujobs.analysis.shards import warn_of
+from gpujobs.store.cache import Cache
 from gpujobs.store.campaign import CampaignFolder
 from gpujobs.store.imported import UNKNOWN
 from gpujobs.store.ledger import Ledger
@@ -22,12 +24,20 @@ def node_records(folder: CampaignFolder) -> list[Record]:
     """In order of job, attempt and rank, or of the imported files."""
     if folder.plan.is_imported:
         return list(_imported_records(folder))
+    cache = Cache(folder)
+    records: list[Record] = cached_json(cache, "contexts", lambda: _measured_records(folder, cache))
+    return records
+
+
+def _measured_records(folder: CampaignFolder, cache: Cache) -> list[Record]:
     damaged: list[str] = []
     records: dict[tuple[int, int, str], Record] = {}
     for attempt in folder.attempts():
         for header, context in read_contexts(attempt, damaged):
             place = attempt.job, attempt.number, header.host
             _add(records.setdefault(place, {}), context, _gpus([vars(header)]))
+    if damaged:
+        cache.give_up()
     warn_of(damaged)
     return [
         {"host_name": host} | record | {"job": job, "attempt": attempt}
@@ -95,12 +105,12 @@ def _uuid(device: Mapping[str, Any]) -> str | None:
 
 def _add(record: Record, context: Record, named_gpus: list[Record]) -> None:
     """Ranks of one node each know their own device and cores."""
-    gpus = context.pop("gpus", named_gpus)  # older shards and imported files have none
+    gpus = context.pop("gpus", named_gpus)  # an imported file may have none
     context.pop("nodes", None)  # of a campaign that was exported and imported again
     if gpus and "driver_version" in context:
         driver = context.pop("driver_version")
         gpus = [gpu | {"driver_version": gpu.get("driver_version", driver)} for gpu in gpus]
-    cores = context.pop("cpu_affinity", None) or context.pop("cores", [])
+    cores = context.pop("cpu_affinity", None) or []
     affinities = record.get("cpu_affinity", []) + (cores if isinstance(cores, list) else [cores])
     record |= _filled(record, context)
     record["gpus"] = record.get("gpus", []) + gpus

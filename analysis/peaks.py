@@ -81,7 +81,8 @@ def peak(device_name: str, metric: str, unit: str) -> float:
 def with_peaks(summary: pd.DataFrame) -> pd.DataFrame:
     """Adds peak_pct to the rows of one device, and to the mean over devices of one model."""
     names = summary["device_name"].where(summary["row"] != "mean", summary["hardware"])
-    keys = list(zip(names.map(str), summary["metric"], summary["unit"], strict=True))
+    columns = names.fillna(""), summary["metric"], summary["unit"]
+    keys = list(zip(*(column.tolist() for column in columns), strict=True))
     known = {key: peak(*key) for key in set(keys)}
     peaks = pd.Series([known[key] for key in keys], summary.index, float)
     return summary.assign(peak_pct=100 * summary["value"] / peaks)

@@ -7,6 +7,8 @@ once, while changes to old ones wait for `commit`, which makes them in a safe or
 
 import io
 import os
+from array import array
+from bisect import bisect_left
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +30,7 @@ class OrderedFile(io.RawIOBase):
     def __init__(self, path: Path) -> None:
         self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
         self._position = 0
-        self._written: set[int] = set()
+        self._written = array("q")  # sorted offsets, in a tenth of the memory of a set
         self._rewrites: dict[int, bytes] = {}
         self._failure: OSError | None = None
 
@@ -45,10 +47,11 @@ class OrderedFile(io.RawIOBase):
 
     def write(self, data: Any) -> int:
         block = bytes(data)
-        if self._position in self._written:
+        index = bisect_left(self._written, self._position)
+        if self._position in self._written[index : index + 1]:
             self._rewrites[self._position] = block
         else:
-            self._written.add(self._position)
+            self._written.insert(index, self._position)
             try:
                 self._write_at(self._position, block)
             except OSError as error:

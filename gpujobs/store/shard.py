@@ -45,13 +45,19 @@ UNITS = SENSORS | {
     "max_temperature_c": "degC",
 }
 
+# A rank only appends, and HDF5's usual caches would keep tens of MB that it never needs again.
+_CACHE_BYTES = 1 << 16
+
 
 class ShardWriter:
     def __init__(self, path: Path, header: ShardHeader, context: Mapping[str, Any]) -> None:
         # It gets its name once it is whole, so that no reader meets a half-made shard.
         draft = path.with_suffix(".new")
         self._disk = OrderedFile(draft)
-        self._file = h5py.File(self._disk, "w", libver="earliest")
+        self._file = h5py.File(self._disk, "w", libver="earliest", rdcc_nbytes=_CACHE_BYTES)
+        cache = self._file.id.get_mdc_config()
+        cache.initial_size = cache.min_size = cache.max_size = _CACHE_BYTES
+        self._file.id.set_mdc_config(cache)
         self._file.attrs.update(
             format_version=FORMAT_VERSION, context=json.dumps(context), **asdict(header)
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 
@@ -45,10 +46,11 @@ class Verdicts:
                 found.setdefault(run_id, (status, reason, []))[2].append(header.device)
                 is_cpu = header.device.startswith(CPU_PREFIX)
                 self.backends.add("cpu" if is_cpu else header.backend)
+        shared = cache(frozenset)  # a large job's runs need not each keep a set of its devices
         for run_id, (status, reason, devices) in found.items():
             is_whole = len(devices) == job.ranks
             words = status.decode(), reason.decode()
-            self.add(run_id, Verdict(*words, attempt.number, is_whole, frozenset(devices)))
+            self.add(run_id, Verdict(*words, attempt.number, is_whole, shared(tuple(devices))))
 
     def read_quickly(self, attempt: Attempt, job: Job, is_live: bool) -> None:
         """From the events, where nothing suggests that they and the shards differ."""

@@ -58,6 +58,7 @@ def test_a_second_reading_gives_the_same_tables_without_reading_a_shard(large, c
     first = {name: getattr(campaign, name)() for name in TABLES}
     for name in TABLES:
         pd.testing.assert_frame_equal(getattr(again, name)(), first[name], check_exact=True)
+    assert campaign.context() == again.context()
 
     second_bytes = bytes_read_by(lambda: summary.run([str(large)]))
     second_text = capsys.readouterr().out
