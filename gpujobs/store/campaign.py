@@ -20,6 +20,7 @@ from gpujobs.store.plan import Plan
 from gpujobs.store.submission import Launch, Submission, submission_numbers
 
 _PLAN = "plan.json"
+_UNREADABLE = (OSError, ValueError, LookupError, TypeError)
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,11 @@ class CampaignFolder:
         """Store `plan` in `output`, or in a new folder under campaigns/."""
         try:
             path = _claim(output) if output else _claim_fresh()
-            _write_plan(path, plan)
+            try:
+                _write_plan(path, plan)
+            except OSError:
+                (path / "jobs").rmdir()  # so that the same output can be given again
+                raise
         except OSError as error:
             raise InputError(
                 f"Cannot write a campaign to {output or 'campaigns'}: {error.strerror}. "
@@ -54,6 +59,7 @@ class CampaignFolder:
         try:
             stored = json.loads((path / _PLAN).read_bytes())
             refuse_newer(path, stored["format_version"])
+            _refuse_newer_additions(path)
             return cls(path.absolute(), Plan.from_json(stored))
         except (FileNotFoundError, NotADirectoryError) as error:
             raise InputError(_not_a_campaign(path)) from error
@@ -79,7 +85,7 @@ class CampaignFolder:
     def submissions(self) -> list[Submission]:
         try:
             return [Submission.open(self.path, n) for n in submission_numbers(self.path)]
-        except (OSError, ValueError, LookupError, TypeError) as error:
+        except _UNREADABLE as error:
             raise InputError(
                 f"A record in {self.path / 'submissions'} cannot be read ({error}). "
                 "Restore it from a copy of the campaign."
@@ -100,6 +106,17 @@ class CampaignFolder:
             shutil.rmtree(self.path / name, ignore_errors=True)
         if not self.path.is_symlink() and self.path != Path.cwd() and not any(self.path.iterdir()):
             self.path.rmdir()
+
+
+def _refuse_newer_additions(path: Path) -> None:
+    """Of a later release's `resume` or `import`. Damage is left to those who need the record."""
+    for number in submission_numbers(path):
+        with suppress(*_UNREADABLE):
+            Submission.open(path, number)
+    for record in path.glob(f"{IMPORTS}/[0-9]*/*.json"):  # too large to parse for this alone
+        with suppress(OSError), record.open("rb") as file:
+            if found := re.match(rb"\W*format_version\W*(\d+)", file.read(64)):
+                refuse_newer(record, int(found[1]))
 
 
 def _write_plan(path: Path, plan: Plan) -> None:

@@ -1,8 +1,10 @@
 import json
+import resource
 from dataclasses import replace
 
 import pytest
 
+from gpujobs.errors import InputError
 from gpujobs.store.campaign import CampaignFolder
 from gpujobs.store.plan import CellGroup, Cells
 from tests.rig.campaigns import new_campaign
@@ -48,3 +50,14 @@ def test_fields_that_a_later_release_adds_are_passed_over(plan, tmp_path):
         record["added"] = 1
     (tmp_path / "plan.json").write_text(json.dumps(stored))
     assert CampaignFolder.open(tmp_path).plan == plan
+
+
+def test_a_plan_that_finds_no_room_leaves_its_folder_free(plan, tmp_path):
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, usual[1]))
+    try:
+        with pytest.raises(InputError, match="File too large"):
+            CampaignFolder.create(tmp_path, plan)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert CampaignFolder.create(tmp_path, plan).plan_file.exists()

@@ -1,0 +1,24 @@
+import tarfile
+from pathlib import Path
+
+import pytest
+
+RELEASES = sorted(archive.parent for archive in Path(__file__).parent.glob("*/stored.tar.xz"))
+
+
+def unpacked(release, folder):
+    with tarfile.open(release / "stored.tar.xz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # from Python 3.11.4
+        archive.extractall(folder)
+    return folder
+
+
+@pytest.fixture(scope="session", params=RELEASES, ids=lambda release: release.name)
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def stored(release, tmp_path):
+    """A copy of what users stored with that release."""
+    return unpacked(release, tmp_path / "stored")

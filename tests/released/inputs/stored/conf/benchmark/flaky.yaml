@@ -1,0 +1,3 @@
+# Fails until it is resumed.
+defaults: [command]
+command: [sh, -c, 'test -e "$HOME/mended"']

@@ -1,0 +1,45 @@
+"""A failure here means that a user's program would break. Mend the product, not the fixture."""
+
+import pytest
+
+from tests.released.conftest import RELEASES, unpacked
+from tests.released.manual import DOCS, names, sections
+from tests.released.surface import offers
+
+
+def named_in_the_reference():
+    for section, rows in sections("reference.md").items():
+        for first, second, *_ in rows:
+            for subject in names(first):
+                yield section, subject, ""
+                for name in [] if section == "Environment" else names(second):
+                    yield from ((section, subject, each) for each in with_its_choices(name))
+
+
+def with_its_choices(name):
+    option, _, choices = name.rpartition(" ") if name.startswith("-") else ("", "", name)
+    if not option:
+        return choices.split("|")
+    return [option, *(f"{option} {choice}" for choice in choices.split("|"))]
+
+
+# One test, since reading the offers is most of its cost, and workers would each do that again.
+def test_all_that_was_released_is_still_offered_and_the_manual_names_all_that_is(release, tmp_path):
+    offered = offers(unpacked(release, tmp_path / "stored"))
+    promised = (release / "surface.txt").read_text().splitlines()
+    named, pages = set(named_in_the_reference()), (DOCS / "kernels.md", DOCS / "suite.md")
+    listed = {o[:3] for o in offered if o.section[0].isupper()}
+    listed |= {(section, subject, "") for section, subject, _ in listed}
+    metrics = {o.name for o in offered if o.section == "metrics"}
+    faults = {
+        "released, but gone or changed": set(promised) - set(map(str, offered)),
+        "offered, but not in the reference": listed - named,
+        "in the reference, but not offered": named - listed,
+        "metrics that no page names": metrics - {n for p in pages for n in names(p.read_text())},
+    }
+    if told := [f"{fault}: {each}" for fault, found in faults.items() for each in sorted(found)]:
+        pytest.fail("\n".join(told), pytrace=False)
+
+
+def test_there_is_a_release_to_keep_to():
+    assert RELEASES
