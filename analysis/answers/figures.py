@@ -32,6 +32,13 @@ SIMULATED = "These figures are SIMULATED: no real device was measured."
 TRACE_CAUTION = "the time of an imported trace is its length, which may not be the program's"
 
 _TRACES = ("nvidia-smi", "dmon")
+_OF_A_DEVICE = [
+    *("run_id", "attempt", "rank", *WHO, "device_name", "backend", "flags", "note"),
+    *("metric", "unit", "value", "higher_is_better", "scope", "work", "start_s", "seconds"),
+    *("energy_j", "energy_source", "integrated_energy_j", "cpu_energy_j", "node_energy_j"),
+    *("mean_power_w", "value_per_watt", "enforced_limit_w", "mean_clock_mhz"),
+    *("max_temperature_c", "throttle_reasons"),
+]
 _KIND = ["cell", "device_name", "metric", "unit"]
 
 
@@ -99,8 +106,8 @@ def figures_of(source: Source) -> Figures:
     unprofiled = [index for index, cell in enumerate(cells) if cell["profiler"] == UNPROFILED]
     runs = origin.runs[origin.runs["cell"].isin(unprofiled)]
     is_trace = runs["source_kind"].isin(_TRACES) if folder.plan.is_imported else False
-    of_run = runs[["run_id", "block", "cell"]].assign(is_trace=is_trace)
-    rows = devices[devices["primary"].astype(bool)].merge(of_run)
+    of_run = runs[["run_id", "job", "block", "cell"]].assign(is_trace=is_trace)
+    rows = devices.loc[devices["primary"].astype(bool), _OF_A_DEVICE].merge(of_run)
     rows = _with_work_counted(rows, cells)
 
     kinds = rows[_KIND].drop_duplicates()

@@ -76,7 +76,9 @@ def answer(
         count, table = len(table), table[admitted(table, where)].reset_index(drop=True)
         sentences.insert(0, f"{where} admits {len(table):,} of {counted(count, 'model')}.")
     files.save(None if figures.is_simulated else used)
-    return figures.answer(table.assign(simulated=figures.is_simulated), sentences)
+    return figures.answer(
+        table.assign(simulated=figures.is_simulated), sentences, findings=sentences
+    )
 
 
 def ranked(

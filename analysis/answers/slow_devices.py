@@ -56,24 +56,18 @@ def answer(figures: Figures, min_effect_pct: float = MIN_EFFECT_PCT) -> Answer:
     table = figures.labelled(table[_COLUMNS])
     table = table[[*WHO, *table.columns.drop(WHO)]]
 
-    count = len(judged.drop_duplicates(WHO))
+    count, more = len(judged.drop_duplicates(WHO)), len(table) - _MAX_DESCRIBED
     parts = {
         "headline": [_headline(table, count, min_effect_pct)],
         "patterns": list(_patterns(table, judged)),
         "devices": list(map(_finding, table.head(_MAX_DESCRIBED).itertuples())),
-        "more": [f"The table has {len(table) - _MAX_DESCRIBED:,} more."]
-        * (len(table) > _MAX_DESCRIBED),
+        "more": [f"The table has {more:,} more."] * (more > 0),
         "remarks": [*_ahead(judged), *_gaps(figures, standings, count)],
     }
     sentences = chain(*parts.values()) if len(figures.rows) else [NO_RUNS]
-    retest: list[str] = []
-    if len(table):
-        host = table["host"].iloc[0] or "its host"
-        where = f" on {host}" if figures.folder.plan.is_imported else ""
-        lead = f"To test again beside healthy controls, run{where}:"
-        retest = [lead, table["retest"].iloc[0]]
+    retest = list(_invitation(table, figures))
     found = figures.answer(table, sentences, **parts, retest=retest)
-    found.sentences.extend(retest)
+    found.sentences.extend(retest)  # last, where it is easy to copy
     return found
 
 
@@ -100,6 +94,12 @@ def _retest(flagged: pd.DataFrame, judged: pd.DataFrame, figures: Figures) -> st
     suspects = flagged[WHO].merge(typical).assign(is_flagged=True)
     ordered = pd.concat([suspects, typical.assign(is_flagged=False)]).drop_duplicates(WHO)
     return retest_command(figures.folder.plan, ordered.reset_index(drop=True))
+
+
+def _invitation(table: pd.DataFrame, figures: Figures) -> Iterator[str]:
+    for worst in table.head(1).itertuples():
+        where = f" on {worst.host or 'its host'}" if figures.folder.plan.is_imported else ""
+        yield from (f"To test again beside healthy controls, run{where}:", str(worst.retest))
 
 
 def _headline(table: pd.DataFrame, judged: int, min_effect_pct: float) -> str:

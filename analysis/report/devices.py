@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from gpujobs.analysis.answers.figures import WHO
 from gpujobs.analysis.answers.fleet import MIN_EFFECT_PCT, against_peers
 from gpujobs.analysis.report import canvas
 from gpujobs.analysis.report.blocks import Block, absent, first, note, tabulated
@@ -23,7 +24,7 @@ def fleet(material: Material) -> Iterator[Block]:
         )
         return
     grouped = judged.assign(stands_out=judged["is_slow"] | judged["is_hungry"]).groupby(
-        ["series", "host", "device"], sort=False
+        ["series", *WHO], sort=False
     )
     each = grouped[["slowdown_pct", "extra_energy_pct"]].median().join(grouped["stands_out"].any())
 

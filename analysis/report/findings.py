@@ -50,7 +50,7 @@ def answers(material: Material) -> Iterator[Block]:
     ranks = ranking.answer(material.figures, ScaleFiles()) if len(material.models) > 1 else None
     if ranks and ranks.table["score"].count() > 1:
         yield Text("How do the models rank?", "heading")
-        yield from _ranks(ranks, material)
+        yield from _ranks(ranks)
     else:
         yield Text("How fast is it?", "heading")
         yield from _speeds(material)
@@ -142,10 +142,8 @@ def _speed(row: Any) -> str:
     return f"{text}{at(row.setting)}{power}."
 
 
-def _ranks(answer: Answer, material: Material) -> Iterator[Block]:
-    in_every_answer = material.figures.answer(answer.table, []).sentences  # the report says it once
-    own = [sentence for sentence in answer.sentences if sentence not in in_every_answer]
-    sentences, cut = first(own, _MAX_NOTES, "remarks")
+def _ranks(answer: Answer) -> Iterator[Block]:
+    sentences, cut = first(answer.parts["findings"], _MAX_NOTES, "remarks")
     yield from (*map(Text, sentences), *cut)
     columns = {"device_name": "Model", "species": "Species", "score": "Score", "unit": "Unit"}
     columns |= {"workloads": "Workloads", "runs": "Runs", "cuda_speedup": "CUDA over OpenCL"}

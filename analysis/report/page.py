@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from html import escape
 
+from gpujobs.analysis.answers.figures import WHO
 from gpujobs.analysis.answers.wording import counted, listed
 from gpujobs.analysis.report import canvas
 from gpujobs.analysis.report.blocks import Block, Chart, Section, Table, Text
@@ -79,7 +80,7 @@ def page(material: Material, sections: Sequence[Section]) -> str:
 
 def _scope(material: Material) -> str:
     plan, rows = material.folder.plan, material.figures.rows
-    devices = rows[rows["device"] != UNKNOWN].drop_duplicates(["host", "device"])
+    devices = rows[rows["device"] != UNKNOWN].drop_duplicates(WHO)
     models = [model for model in material.models if model != UNKNOWN]
     parts = [counted(len(material.runs), "run")]
     if len(devices):

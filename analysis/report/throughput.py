@@ -144,12 +144,13 @@ def _draw(room: int, panel: _Panel, axes: Axes) -> None:
 
 def _table(material: Material) -> Iterator[Block]:
     """Where there is too much, each workload's main figure matters more than its others."""
-    table = whole = material.totals
+    whole = material.totals
     is_sampled = whole.groupby("place")["step"].transform(
         lambda steps: steps.isin(spread_out(list(steps), canvas.MAX_SETTINGS))
     )
-    for kept in (is_sampled, whole["primary"], ~whole["place"].duplicated()):
-        if len(table) > MAX_ROWS or kept is is_sampled:
+    table = whole[is_sampled]
+    for kept in (whole["primary"], ~whole["place"].duplicated()):
+        if len(table) > MAX_ROWS:
             table = table[kept[table.index]]
     columns = {
         "workload": "Workload",
@@ -166,10 +167,9 @@ def _table(material: Material) -> Iterator[Block]:
         "runs": "Runs",
     }
     yield from tabulated(table[list(columns)].rename(columns=columns), "gpujobs summary")
+    rest = " `gpujobs summary` has the other settings and metrics." * (len(table) < len(whole))
     yield note(
         "Each figure is a mean over the runs that have it. The whole run is the sum over its "
         "devices, or the program's own figure where one program spans them. Times are never "
-        "summed."
-        + " `gpujobs summary` has the other settings and metrics."
-        * (len(table) < len(whole))
+        f"summed.{rest}"
     )

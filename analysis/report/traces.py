@@ -30,8 +30,7 @@ class _Line:
 
 def power_traces(material: Material) -> Iterator[Block]:
     store = PowerTraces(material.folder)
-    rows = material.metered.dropna(subset="seconds").drop(columns="job", errors="ignore")
-    rows = rows.merge(material.figures.runs[["run_id", "job"]])
+    rows = material.metered.dropna(subset="seconds")
     rows = rows[rows["job"].isin([job for job in rows["job"].unique() if store.may_hold(job)])]
     choices, cut = first(list(_choices(material, rows)), _MAX_PANELS, "workloads")
     found = [(title, lines) for title, runs in choices if (lines := list(_read(runs, store)))]

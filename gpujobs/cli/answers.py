@@ -40,7 +40,7 @@ def print_answer(answer: "Answer", form: str, brief: Mapping[str, str]) -> None:
     """People get the sentences and the `brief` columns, by heading. Programs get every column."""
     stream = sys.stdout if form == "table" else sys.stderr
     width = min(_WIDEST, shutil.get_terminal_size().columns)
-    commands = set(answer.table.get("retest", ()))
+    commands = answer.parts.get("retest", ())  # which must stay on one line, to be pasted
     for sentence in answer.sentences:
         if stream.isatty() and sentence not in commands:
             sentence = textwrap.fill(

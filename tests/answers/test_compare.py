@@ -34,11 +34,11 @@ def test_each_cell_gets_a_verdict_and_the_driver_is_named(measure, command):
 
 def test_only_devices_of_both_count_and_an_unswept_key_is_looked_up(measure):
     flags = "-O2 " * 30
-    old = measure(healthy, "devices=2", "duration=5,10", gpu=lambda _: {"build": f"{flags}old"})
+    old = measure(healthy, "devices=5", "duration=5,10", gpu=lambda _: {"build": f"{flags}old"})
     swapped = measure(
-        lambda cell, rank: Seen(50 if rank else 100),
-        *("devices=2", "duration=10", "warmup=2"),
-        where=lambda rank: {"device": "GPU-spare"} if rank else {},
+        lambda cell, rank: Seen(50) if rank == 1 else healthy(cell, rank),
+        *("devices=5", "duration=10", "warmup=2"),
+        where=lambda rank: {"device": "GPU-spare"} if rank == 1 else {},
         gpu=lambda _: {"build": f"{flags}new"},
     )
     table = compare(old, swapped).set_index("duration")
@@ -46,7 +46,7 @@ def test_only_devices_of_both_count_and_an_unswept_key_is_looked_up(measure):
     assert table.loc[5, "note"] == "only the old campaign has a result"
     assert table.loc[10, "context_changes"].split("; ") == [
         "config.warmup: 1 -> 2",
-        "gpus.uuid: GPU-0 | GPU-1 -> GPU-0 | GPU-spare",
+        "gpus.uuid: GPU-1 -> GPU-spare, beside 4 in both",
         f"gpus.build: ...{flags[-20:]}old -> ...{flags[-20:]}new",
     ]
 

@@ -5,8 +5,8 @@ import pytest
 
 from gpujobs.analysis import InputError, compare, load, outliers, recommend, species
 from gpujobs.cli import import_files
-from gpujobs.cli import outliers as outliers_command
 from tests.answers.conftest import Seen
+from tests.report.conftest import simulated
 
 USUAL = {"enforced_limit_w": 400, "mean_clock_mhz": 1400, "max_temperature_c": 60}
 FAULTS = {
@@ -70,6 +70,19 @@ def test_a_slow_majority_is_given_away_by_the_few_that_are_well(imported, comman
     assert "Faster than most: 1 device. g0 takes 33.3% less time" in said.out
 
 
+def test_a_long_list_is_summed_up_by_cause_and_node(imported, command):
+    slow = {*range(4), *range(8, 200, 8)}
+    rows = [f"n{i // 4},g{i},{12 if i in slow else 10},{450 if i < 4 else 400}" for i in range(200)]
+    said = command("outliers", imported("\n".join(["host,device,seconds,mean_power_w", *rows])))
+    sentences, table = (part.splitlines() for part in said.out.split("\n\n"))
+    assert sentences[:3] == [
+        "28 of 200 devices stand out.",
+        "They are on 25 nodes. Likely causes: unknown (24) and a higher draw (4).",
+        "Every device of n0 stands out, which points to the node, not its GPUs.",
+    ]
+    assert (sentences[8], len(table)) == ("The table has 23 more.", 1 + 28)
+
+
 def test_the_length_of_a_trace_is_no_devices_speed(tmp_path, command):
     for number, length_s in enumerate([10, 10, 10, 30]):
         times = [f"12:00:{second:02}" for second in range(length_s + 1)]
@@ -92,12 +105,14 @@ def test_the_length_of_a_trace_is_no_devices_speed(tmp_path, command):
         assert table["note"].str.contains("the time of an imported trace is its length").all()
 
 
-def test_the_printed_command_tests_the_slow_device_again(user, capsys):
-    first = user.run("backend=simulated", "devices=6", "benchmark=gemm")
-    assert outliers_command.run([str(first.folder)]) == 1
-    lines = capsys.readouterr().out.splitlines()
+def test_the_printed_command_tests_the_slow_device_again(user, command, monkeypatch):
+    monkeypatch.chdir(user.home)
+    first = simulated(user.home / "first", range(6), "benchmark=gemm", is_local=True)
+    said = command("outliers", first)
+    assert said.status == 1
+    lines = said.out.splitlines()
     assert "SIMULATED" in lines[0]
-    ((slow, is_simulated),) = outliers(first.folder)[["device", "simulated"]].to_numpy()
+    ((slow, is_simulated),) = outliers(first)[["device", "simulated"]].to_numpy()
     assert is_simulated
     cd, folder, _, program, *words = shlex.split(next(x for x in lines if x.startswith("cd ")))
     assert (cd, folder, program) == ("cd", str(user.home), "gpujobs")

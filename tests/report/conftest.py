@@ -61,12 +61,14 @@ def imported(home, content, *options):
     return home / "in"
 
 
-def simulated(path, gpus, *overrides):
+def simulated(path, gpus, *overrides, is_local=False):
+    """Local GPUs have the UUIDs that a campaign on this machine would find."""
     folder = new_campaign(path, "backend=simulated", f"devices={len(gpus)}", "seed=1", *overrides)
     attempt = new_attempt(folder)
     for rank, number in enumerate(gpus):
         gpu, noise = SimulatedGpu(number), random.Random(number)
-        header = ShardHeader(0, 1, rank, "node", f"GPU-simulated-{number}", gpu.name, gpu.backend)
+        uuid = gpu.uuid if is_local else f"GPU-simulated-{number}"
+        header = ShardHeader(0, 1, rank, "node", uuid, gpu.name, gpu.backend)
         shard = ShardWriter(attempt.shard(rank), header, {"gpus": [gpu.context()]})
         for run in folder.plan.jobs[0].runs:
             cell = folder.plan.cells[run.cell]
@@ -82,4 +84,4 @@ def full_report(tmp_path_factory):
     """It has data for every chart."""
     axes = ("benchmark=triad", "benchmark.n=3000,900000", "power_limit=default,220,100")
     path = tmp_path_factory.mktemp("report") / "rehearsal"
-    return reported(simulated(path, (4, 5, 6), *axes, "repeats=5", "telemetry.interval=1"))
+    return reported(simulated(path, (5, 4, 6), *axes, "repeats=5", "telemetry.interval=1"))

@@ -9,7 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from gpujobs.analysis import InputError, load
-from gpujobs.analysis.report import findings
+from gpujobs.analysis.report import findings, records
 from gpujobs.analysis.report.blocks import MAX_ROWS, Chart, Table, Text
 from gpujobs.analysis.report.canvas import SIMULATED_MARK
 from gpujobs.analysis.report.material import Material
@@ -44,6 +44,7 @@ def test_answers_come_first_and_every_chart_is_marked_simulated(full_report):
     assert "GPU-simulated-5 on node is slow" in full_report.text[first]
     assert "These figures are simulated" in full_report.text[""]
     assert "No run had a profiler" in full_report.text[profiles]
+    assert "GPU-simulated-4" in full_report.charts["power-traces"][0]  # not the slow one
     assert len(charted) == 9
     for section in charted:
         assert full_report.charts[section], section
@@ -78,6 +79,13 @@ def test_a_label_that_only_some_cells_have_keeps_them_apart(tmp_path):
     means = material.totals.set_index("workload")["slowest"].to_dict()
     assert means == pytest.approx({"gemm size=1": 13_800, "gemm n=3000": 7_830}, rel=0.03)
     assert re.search(r" for gemm \w+=\d+ at 200 W\.", said(findings.answers(material)))
+
+
+def test_the_contexts_are_read_once_for_the_causes_and_their_own_section(tmp_path):
+    material = Material(load(simulated(tmp_path / "c", (0, 5), "telemetry.fields=[]")))
+    assert len(material.outliers.table) == 1
+    shutil.rmtree(tmp_path / "c" / "jobs")
+    assert {"Fact": "GPU", "Value": "Simulated GPU"} in rows_of(records.context(material))
 
 
 def test_a_run_of_two_models_is_not_named_for_the_watts_of_one(tmp_path):
