@@ -1,6 +1,9 @@
 """Timestamps, however they are spelled, as seconds from the first."""
 
 import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -98,8 +101,17 @@ def _spellings(text: str) -> list[str]:
         except (ValueError, ArithmeticError):
             return []
     # It guesses no format for some hours of a 12-hour clock.
-    guesses |= {date.replace("%y", "%Y") for date in _SHORT_YEARS}
-    return [*sorted(guess for guess in guesses if guess and "%Y-%d" not in guess), *_SHORT_YEARS]
+    guesses |= set(_fitting(whole, (date.replace("%y", "%Y") for date in _SHORT_YEARS)))
+    usual = sorted(guess for guess in guesses if guess and "%Y-%d" not in guess)
+    return [*usual, *_fitting(whole, _SHORT_YEARS)]
+
+
+def _fitting(text: str, spellings: Iterable[str]) -> Iterator[str]:
+    """Trying each on a whole block would take seconds."""
+    for spelling in spellings:
+        with suppress(ValueError):
+            datetime.strptime(text, spelling)
+            yield spelling
 
 
 def _parsed(texts: "pd.Series[Any]", spelling: str) -> "pd.Series[Any]":
