@@ -27,6 +27,7 @@ from gpujobs.benchmarks.kernels import KERNELS
 from gpujobs.cli import COMMANDS, parse_fah_log
 from gpujobs.doctor import Health
 from gpujobs.errors import InputError
+from gpujobs.exago.suite_file import read_suite
 from gpujobs.formats import fah
 from gpujobs.importing.kinds import Options
 from gpujobs.plan.cells import checked_cell
@@ -40,6 +41,7 @@ ROOT = Path(__file__).parents[2]
 LABELS = {"benchmark", "profiler", "power_limit", "clock", "precision", "size", "node", "simulated"}
 # By which gpujobs' own processes speak to each other.
 _PRIVATE_VARIABLES = {"HIDDEN_", "JOB", "OWNER", "PCI_BUS_ID", "SUBMISSION", "USERS_VARIABLES"}
+_INPUTS = Path(__file__).parent / "inputs"
 _KINDS = {"b": "boolean", "i": "integer", "f": "number", "O": "text"}
 _UNKNOWN = "zzzzzz"  # like nothing that could be suggested, so the refusal lists the choices
 
@@ -206,16 +208,18 @@ def _choices():
         place[last] = value
         for name in _offered_instead(checked_cell, dataclasses.replace(source, config=config)):
             yield Offer(section, key, name)
-    for name in _offered_instead(
-        Sweep, Loader(Path(__file__).parent / "inputs"), ["sweep=unknown"]
+    for section, subject, *call in (
+        ("Keys", "sweep", Sweep, Loader(_INPUTS), ["sweep=unknown"]),
+        ("Keys", "suite", read_suite, _INPUTS / "unknown.toml"),
+        ("Choices", "--column", Options.parse, [f"{_UNKNOWN}=x"], "", None, False),
     ):
-        yield Offer("Keys", "sweep", name)
+        yield from (Offer(section, subject, name) for name in _offered_instead(*call))
 
 
 def _offered_instead(function, *arguments):
     with pytest.raises(InputError, match="Choose from: ") as refusal:
         function(*arguments)
-    return str(refusal.value).partition("Choose from: ")[2].rstrip(".").split(", ")
+    return re.search(r"Choose from: (.*?)\.( |$)", str(refusal.value))[1].split(", ")
 
 
 def _variables():
