@@ -12,7 +12,8 @@ import os
 import re
 from copy import deepcopy
 from pathlib import Path
-from typing import NamedTuple
+from types import UnionType
+from typing import NamedTuple, Union, get_args, get_origin
 from unittest.mock import patch
 
 import pytest
@@ -98,7 +99,8 @@ def _signature(section, name, function):
         if each.default is not each.empty:
             yield Offer(section, name, each.name, f"by default {each.default!r}")
         if each.annotation is not each.empty:
-            for kind in getattr(each.annotation, "__args__", [each.annotation]):
+            is_union = get_origin(each.annotation) in (Union, UnionType)
+            for kind in get_args(each.annotation) if is_union else [each.annotation]:
                 yield Offer(section, name, each.name, f"takes {_unqualified(kind)}")
 
 
