@@ -16,14 +16,14 @@ def run(arguments: list[str]) -> int:
         "--format", choices=("png", "svg", "pdf"), default="png", help="default: png"
     )
     options = parser.parse_args(arguments)
-    folder = CampaignFolder.open(options.campaign)
+    material = material_of(CampaignFolder.open(options.campaign))  # which may refuse it
     make_folder(output := options.output or options.campaign / "plots")
 
     from gpujobs.analysis.report.blocks import Chart, Text
     from gpujobs.analysis.report.canvas import rendered
     from gpujobs.analysis.report.sections import charted_sections
 
-    material, has_drawn = material_of(folder), False
+    has_drawn = False
     prefix = "simulated-" if material.is_simulated else ""
     for section in charted_sections(material):
         for block in section.blocks:
