@@ -3,14 +3,14 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 
+from tests.rig.sandbox import slurm_sandbox
 from tests.rig.standin import StandIn
 from tests.rig.user import RIG, User, wait_until
 
+pytest.register_assert_rewrite("tests.rig.analysis_scripts")
 pytest_plugins = ["tests.rig.scheduling"]
 
 _FOREIGN = (
@@ -33,6 +33,7 @@ def pytest_configure():
 def pytest_addoption(parser):
     parser.addoption("--soak-kills", type=int, default=10, help="how many the soak test makes")
     parser.addoption("--soak-seed", type=int, default=0)
+    parser.addoption("--journey-python", help="the interpreter of the new user in test_journey.py")
     parser.addoption(
         "--no-skips",
         action="store_true",
@@ -138,22 +139,8 @@ def real_gpu():
 
 @pytest.fixture(scope="session")
 def slurm_conf():
-    path = f"{os.environ['PATH']}:/usr/sbin"
-    if not all(shutil.which(tool, path=path) for tool in ("slurmctld", "slurmd", "munged", "srun")):
-        pytest.skip("needs Slurm: apt install slurmctld slurmd slurm-client munge")
-    # Not under pytest's folder, whose path is too long for a Unix socket.
-    with tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp") as folder:
-        Path(folder, "extra.conf").write_text(_SITE_RULES)
-        sandbox = ["bash", RIG / "slurm-sandbox"]
-        for _ in range(3):  # another worker's sandbox can take a port at the same moment
-            started = subprocess.run([*sandbox, "start", folder], capture_output=True, text=True)
-            if "did not come up" not in started.stderr:
-                break
-        if "does not resolve to 127" in started.stderr:
-            pytest.skip(started.stderr.strip())
-        assert started.returncode == 0, started.stderr
-        yield Path(folder, "slurm.conf")
-        subprocess.run([*sandbox, "stop", folder], check=True)
+    with slurm_sandbox(_SITE_RULES) as path:
+        yield path
 
 
 @pytest.fixture

@@ -1,41 +1,23 @@
-"""The ways of installing gpujobs, each run outside the checkout."""
+"""The ways of installing gpujobs, each run outside the checkout. test_journey.py has the wheel."""
 
-import os
-import shutil
-import subprocess
 import sys
 import tarfile
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
-
-
-def call(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+from tests.rig.packages import build, call, copy_checkout
 
 
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
-    if not (shutil.which("git") and (ROOT / ".git").exists()):
-        pytest.skip("needs git and a clone")
-    clone = tmp_path_factory.mktemp("clone")
-    for name in call("git", "ls-files", "-zco", "--exclude-standard", cwd=ROOT).split("\0"):
-        if name and os.path.lexists(ROOT / name):
-            (clone / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, clone / name, follow_symlinks=False)
+    clone = copy_checkout(tmp_path_factory.mktemp("clone"))
     git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.org", "-C", clone)
     for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Test"]):
         call(*git, *step)
-    call(sys.executable, "-m", "build", "--no-isolation", "--sdist", "--wheel", cwd=clone)
-    (wheel,), (sdist,) = clone.glob("dist/*.whl"), clone.glob("dist/*.tar.gz")
-    return {"wheel": wheel, "sdist": sdist, "git": f"git+{clone.as_uri()}"}
+    return {"sdist": build(clone, "sdist"), "git": f"git+{clone.as_uri()}"}
 
 
-@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
+@pytest.mark.parametrize("kind", ["sdist", "git"])
 def test_the_main_job_runs_from_an_install_that_claims_one_import_name(user, sources, kind):
     site = user.home / "site packages"
     offline = ("--no-deps", "--no-index", "--no-build-isolation")

@@ -10,14 +10,19 @@ import pytest
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "lengthy: takes a minute or so, and so starts early")
+    config.addinivalue_line("markers", "lengthy(minutes=1): takes about that long, so starts early")
     if hasattr(config, "workerinput"):
         config.pluginmanager.register(SharedMachine(Path(config.option.basetemp).parent))
 
 
 def pytest_collection_modifyitems(items):
     # The first worker gets the head of the list, and others take work only from its tail.
-    items.sort(key=lambda item: (not is_alone(item), not item.get_closest_marker("lengthy")))
+    items.sort(key=lambda item: (not is_alone(item), -minutes_of(item)))
+
+
+def minutes_of(item):
+    marker = item.get_closest_marker("lengthy")
+    return marker.kwargs.get("minutes", 1) if marker else 0
 
 
 def is_alone(item):
