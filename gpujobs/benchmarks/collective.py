@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gpujobs.benchmarks.base import Outcome
+from gpujobs.benchmarks.base import Outcome, Trial
 from gpujobs.benchmarks.execution import Execution
 from gpujobs.benchmarks.mpi.launch import Launch, Placing
 from gpujobs.benchmarks.mpi.library import LibraryWatch, linked_library
@@ -19,7 +19,7 @@ _UNCONFIRMED = (
 )
 
 
-class CollectiveTrial:
+class CollectiveTrial(Trial):
     def __init__(self, execution: Execution, placing: Placing, spawner: Spawner) -> None:
         self._execution, self._placing, self._spawner = execution, placing, spawner
         self._launch = Launch(placing, spawner)
@@ -42,9 +42,6 @@ class CollectiveTrial:
         output = self._execution.child.output_lines if self._team.rank == 0 else None
         processes = self._placing.ranks_per_device
         return Outcome(self._start_s, self._end_s, 1, metrics, cautions, processes, output=output)
-
-    def finish(self) -> None:
-        pass
 
     def close(self) -> None:
         self._execution.close()

@@ -10,6 +10,7 @@ from typing import Any
 
 from gpujobs.devices.base import Controls, Device, Unavailable
 from gpujobs.machine import host_name
+from gpujobs.store.records import CPU_PREFIX
 
 _THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA")
 
@@ -20,7 +21,7 @@ class CpuDevice(Device):
     def __init__(self, index: int, cores: Sequence[int], backend: str = "cpu") -> None:
         self.backend = backend
         self.cores = tuple(cores)
-        self.uuid = f"CPU-{host_name()}-{index}"
+        self.uuid = f"{CPU_PREFIX}{host_name()}-{index}"
         self.name = f"{_model_name()}, {len(cores)} core{'s' if len(cores) > 1 else ''}"
         self._ticks = self._busy_and_total_ticks()
 

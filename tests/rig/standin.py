@@ -32,6 +32,17 @@ class StandIn:
     def switch(self, **switches):
         self._user.environment |= {f"NVML_STANDIN_{k}": str(v) for k, v in switches.items()}
 
+    def switch_by_rank(self, switches):
+        """A GPU for each of these sets of a process's switches, so that one job has many cases."""
+        self.switch(GPUS=len(switches))
+        (self._user.home / "sitecustomize.py").write_text(
+            "import os\n"
+            "if rank := os.environ.get('PMI_RANK'):\n"
+            f"    for name, value in {switches!r}[int(rank)].items():\n"
+            "        os.environ['NVML_STANDIN_' + name] = str(value)\n"
+        )
+        self._user.environment["PYTHONPATH"] = str(self._user.home)
+
     def ask(self, expression, node=None):
         code = f"{_PRELUDE}print(json.dumps({expression}))"
         environment = self._user.environment | ({"SLURMD_NODENAME": node} if node else {})

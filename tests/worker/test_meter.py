@@ -49,10 +49,23 @@ def test_every_sensor_is_stored_in_its_unit(user, gpus):
     assert "throttled" not in row.flags  # the cap is the experiment
 
 
-def test_heat_is_flagged(user, gpus):
-    row, done = one_row(user, gpus, 0.3, THROTTLE=0x40)
-    assert "throttled" in row.flags
+def test_heat_a_stuck_counter_and_mig_mode_are_each_flagged(user, gpus):
+    gpus.switch(HIGH_W=300, LOW_W=300, SKEW_W=0)
+    stuck = {"STUCK_ENERGY": 1}
+    gpus.switch_by_rank([{"THROTTLE": 0x40}, stuck, stuck | {"UNSUPPORTED": "power"}, {"MIG": 1}])
+    done = user.run(*user.app(["sleep", 2.2]))
+    hot, stuck, stuck_without_power, sliced = done.campaign.per_device().itertuples()
+
+    assert "throttled" in hot.flags
     assert "slowed by heat" in done.stdout
+    assert (stuck.energy_source, stuck.mean_power_w) == ("integrated", pytest.approx(300))
+    assert "counter stood still" in stuck.note
+    assert math.isnan(stuck_without_power.energy_j)
+    assert "energy is unknown" in stuck_without_power.note
+    assert math.isnan(sliced.energy_j)
+    assert "MIG mode is on" in sliced.note
+    samples = done.campaign.telemetry().groupby("device")["utilization_pct"]
+    assert samples.get_group(sliced.device).isna().all()
 
 
 @pytest.mark.parametrize("delay_ms", [0, 5])
@@ -91,9 +104,8 @@ def test_a_counter_that_disagrees_with_power_is_kept_beside_it_and_flagged(user,
     assert "counter and integrated power differ" in done.stdout
 
 
-@pytest.mark.parametrize("seconds", [0.5, 2.2])
-def test_a_counter_that_stands_still_gives_way_to_integrated_power(user, gpus, seconds):
-    row, _ = one_row(user, gpus, seconds, STUCK_ENERGY=1)
+def test_a_counter_that_stands_still_gives_way_to_integrated_power_within_a_second(user, gpus):
+    row, _ = one_row(user, gpus, 0.5, STUCK_ENERGY=1)
     assert (row.energy_source, row.mean_power_w) == ("integrated", pytest.approx(300))
     assert "counter stood still" in row.note
 
@@ -105,12 +117,6 @@ def test_a_counter_that_is_reset_during_the_run_gives_way_to_integrated_power(us
     (row,) = user.run(*user.app([sys.executable, "-c", wait])).campaign.per_device().itertuples()
     assert (row.energy_source, row.mean_power_w) == ("integrated", pytest.approx(300))
     assert "counter went backwards" in row.note
-
-
-def test_energy_is_unknown_when_the_counter_is_stuck_and_there_is_no_power(user, gpus):
-    row, _ = one_row(user, gpus, 1.5, STUCK_ENERGY=1, UNSUPPORTED="power")
-    assert math.isnan(row.energy_j)
-    assert "energy is unknown" in row.note
 
 
 def test_power_that_is_sampled_too_seldom_gives_no_energy(user, gpus):
@@ -138,33 +144,31 @@ def test_power_is_the_instant_reading_wherever_there_is_one(user, gpus, switches
     assert set(done.campaign.telemetry()["power_w"]) == {380, 220}
 
 
-@pytest.mark.parametrize(
-    ("unsupported", "missing", "source"),
-    [
-        ("power", ["power_w"], "counter"),
-        ("energy", ["energy_counter_j"], "integrated"),
-        ("power,energy", ["power_w", "energy_counter_j"], ""),
-        ("util,temp", ["utilization_pct", "temperature_c"], "counter"),
-        ("clocks,memory", ["clock_mhz", "memory_clock_mhz", "memory_used_bytes"], "counter"),
-        ("reasons", ["throttle_reasons"], "counter"),
-        ("limit,locking,fields,ecc,mig,pcie,serial,processes", [], "counter"),
-    ],
-)
-def test_an_unreadable_sensor_is_nan_with_a_reason(user, gpus, unsupported, missing, source):
-    row, done = one_row(user, gpus, 0.5, UNSUPPORTED=unsupported)
-    samples = done.campaign.telemetry()
-    assert [sensor for sensor in SENSORS if samples[sensor].isna().any()] == missing
-    assert samples[missing].isna().all(axis=None)
-    assert (f"no {', '.join(missing)} (Not Supported)" in row.note) == bool(missing)
-    assert (row.energy_source, math.isnan(row.energy_j)) == (source, not source)
-    assert ("energy is integrated" in done.stdout) == (source == "integrated")
+# What a board lacks, the sensors that are then missing, and the source of its energy.
+LACKING = [
+    ("power", ["power_w"], "counter"),
+    ("energy", ["energy_counter_j"], "integrated"),
+    ("power,energy", ["power_w", "energy_counter_j"], ""),
+    ("util,temp", ["utilization_pct", "temperature_c"], "counter"),
+    ("clocks,memory", ["clock_mhz", "memory_clock_mhz", "memory_used_bytes"], "counter"),
+    ("reasons", ["throttle_reasons"], "counter"),
+    ("limit,locking,fields,ecc,mig,pcie,serial,processes", [], "counter"),
+]
 
 
-def test_a_board_in_mig_mode_gives_no_energy_to_the_slice_that_ran(user, gpus):
-    row, done = one_row(user, gpus, 0.5, MIG=1)
-    assert math.isnan(row.energy_j)
-    assert "MIG mode is on" in row.note
-    assert done.campaign.telemetry()["utilization_pct"].isna().all()
+def test_an_unreadable_sensor_is_nan_with_a_reason(user, gpus):
+    gpus.switch_by_rank([{"UNSUPPORTED": unsupported} for unsupported, *_ in LACKING])
+    # Long enough that a second's stall of the machine leaves samples to integrate.
+    done = user.run(*user.app(["sleep", 4]))
+    rows, telemetry = done.campaign.per_device(), done.campaign.telemetry()
+    (said,) = [line for line in done.stdout.splitlines() if "energy is integrated" in line]
+    for row, (_, missing, source) in zip(rows.itertuples(), LACKING, strict=True):
+        samples = telemetry[telemetry["device"] == row.device]
+        assert [sensor for sensor in SENSORS if samples[sensor].isna().any()] == missing
+        assert samples[missing].isna().all(axis=None)
+        assert (f"no {', '.join(missing)} (Not Supported)" in row.note) == bool(missing)
+        assert (row.energy_source, math.isnan(row.energy_j)) == (source, not source)
+        assert (row.device[:12] in said) == (source == "integrated")
 
 
 def test_a_gpu_lost_during_a_run_fails_it_and_the_others_are_restored(user, gpus):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpujobs import checks
-from gpujobs.benchmarks.base import Estimate, Outcome
+from gpujobs.benchmarks.base import Benchmark, Estimate, Outcome, Trial
 from gpujobs.benchmarks.builtin import require_cupy, window_s
 from gpujobs.benchmarks.mpi.launch import Launch
 from gpujobs.benchmarks.mpi.launchers import checked_launcher
@@ -39,7 +39,7 @@ def bandwidths(bytes_per_s: float, ranks: int) -> list[Metric]:
     return [bus, replace(bus, metric="allreduce_algbw", value=bytes_per_s / 1e9, primary=False)]
 
 
-class Allreduce:
+class Allreduce(Benchmark):
     fixed_length = True
 
     def __init__(self, n: Any, timeout: Any, mpiexec: Any) -> None:
@@ -48,9 +48,6 @@ class Allreduce:
         self.timeout_s = checks.seconds("benchmark.timeout", timeout)
         # NCCL finds the fastest paths only if each rank can see its neighbours' GPUs.
         self.layout = Layout(checked_launcher("benchmark.mpiexec", mpiexec), sees_node=True)
-
-    def check(self, cell: Cell) -> None:
-        pass
 
     def check_machine(self, backend: str) -> None:
         if backend == "cuda":
@@ -64,7 +61,7 @@ class Allreduce:
         return AllreduceTrial(self, cell, spawner)
 
 
-class AllreduceTrial:
+class AllreduceTrial(Trial):
     def __init__(self, benchmark: Allreduce, cell: Cell, spawner: Spawner) -> None:
         self._benchmark, self._cell, self._spawner = benchmark, cell, spawner
         self._team = spawner.team

@@ -1,0 +1,161 @@
+"""What a rank is told, reads and holds must not grow with the machine or the run."""
+
+import pickle
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from gpujobs.errors import InputError
+from gpujobs.store.order import Order
+from gpujobs.store.plan import CellGroup, Cells, Run, Runs
+from gpujobs.store.submission import Batch, Request, Submission, Submitter
+from gpujobs.team import Seat
+from gpujobs.worker.census import Claim, Company, Place, View, companies, places, seat_lists
+from tests.rig.campaigns import new_campaign
+
+PER_NODE = 4
+# Notes what ranks open or list in the campaign's folder.
+WATCHER = """
+import os, sys
+def note(event, arguments):
+    if event in ("open", "os.scandir", "os.listdir") and "/campaign" in str(arguments[0]):
+        os.write(log, f"{event} {arguments[0]}\\n".encode())
+if "gpujobs.worker" in sys.orig_argv:
+    log = os.open("touched", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    sys.addaudithook(note)
+"""
+
+
+def host(rank):
+    return f"node{rank // PER_NODE:04}"
+
+
+def view(rank):
+    return View(host(rank), [f"GPU-{rank:04}"], {rank % PER_NODE})
+
+
+def claim(rank):
+    return Claim(host(rank), f"boot of {host(rank)}", f"GPU-{rank:04}", "AMD", f"{rank % 4}", set())
+
+
+def seat(rank):
+    return Seat(rank, host(rank), host(rank), {"GPUJOBS_DEVICE": f"GPU-{rank:04}"}, {}, ())
+
+
+def lines_run(function, *arguments):
+    lines = Counter()
+
+    def trace(frame, event, _):
+        lines[event] += 1
+        return trace
+
+    earlier = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        function(*arguments)
+    finally:
+        sys.settrace(earlier)
+    return lines["line"]
+
+
+@pytest.mark.parametrize(
+    ("dealer", "word"), [(places, view), (companies, claim), (seat_lists, seat)]
+)
+def test_rank_0s_work_grows_as_the_job_does_and_the_others_hear_no_more(dealer, word):
+    few, many = ([word(rank) for rank in range(ranks)] for ranks in (512, 4096))
+    assert lines_run(dealer, many) <= 8 * lines_run(dealer, few)
+    longest = [max(len(pickle.dumps(told)) for told in dealer(job)[1:]) for job in (few, many)]
+    assert longest[0] == longest[1]
+
+
+def test_the_last_of_4096_ranks_is_told_of_its_own_node():
+    ranks = range(4096)
+    uuids = [f"GPU-{rank}" for rank in ranks[-4:]]
+    assert places([*map(view, ranks)])[-1] == Place(3, 4, uuids, (0, 1, 2, 3))
+    told = companies([*map(claim, ranks)])
+    assert told[-1] == Company(list("0123"), uuids, False, frozenset())
+    assert len(told[0].job_uuids) == 4096
+    assert seat_lists([*map(seat, ranks)])[-4:] == [[*map(seat, ranks[-4:])], [], [], []]
+
+
+def test_cores_count_as_shared_only_on_one_machine():
+    machines = ("a", "a", "b")
+    cpus = [
+        replace(claim(4 * n), boot_id=m, physical_cores={(0, 0)}) for n, m in enumerate(machines)
+    ]
+    assert [company.shares_cores for company in companies(cpus)] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"vendor": ""}, "node1023 has no GPU"),
+        ({"vendor": "Intel"}, "node1023 has Intel GPUs, and node0000 has AMD ones"),
+        ({"uuid": "GPU-0007"}, "the same device, GPU-0007"),
+    ],
+)
+def test_one_odd_device_among_4096_is_named(change, words):
+    with pytest.raises(InputError, match=words):
+        companies([*map(claim, range(4095)), replace(claim(4095), **change)])
+
+
+def on_each_node(folder, nodes, number):
+    """Submits the folder's one cell for every node, as nodes=each does."""
+    (cell,), (job,) = folder.plan.cells, folder.plan.jobs
+    cells = Cells((CellGroup(cell, each_node=True),), tuple(f"node{n:04}" for n in range(nodes)))
+    jobs = tuple(
+        replace(job, index=n, placement=cells[n].placement, runs=Runs.of([Run(n, n, 0, n)]))
+        for n in range(nodes)
+    )
+    batches = tuple(Batch(f"batch{n}", (n,), (number,)) for n in range(nodes))
+    request = Request(Submitter("login", "boot", 0, 1, 1), True, "", True, (), batches)
+    submission = Submission(folder.path, number, request)
+    assert submission.claim(replace(folder.plan, cells=cells, jobs=jobs))
+    return [launch.address for launch in submission.launches()]
+
+
+def test_a_jobs_order_is_no_longer_for_1024_nodes_and_a_resume_voids_only_its_own(tmp_path):
+    folder = new_campaign(tmp_path / "campaign", "repeats=1")
+    many, resumed = on_each_node(folder, 1024, number=1), on_each_node(folder, 2, number=2)
+    assert many[1].order.stat().st_size == resumed[1].order.stat().st_size
+    order = Order.read(many[-1].order)
+    assert (order.job.index, order.cells[1023].placement.node) == (1023, "node1023")
+    assert [many[job].was_resumed_since(job) for job in (0, 1, 2)] == [True, True, False]
+    assert not resumed[1].was_resumed_since(1)
+
+
+def test_memory_is_flat_over_a_million_samples_and_many_runs(user, gpus):
+    command = [sys.executable, Path(__file__).with_name("held_memory.py"), user.home / "rank0.h5"]
+    printed = subprocess.check_output(command, env=user.environment | {"PYTHONMALLOC": "malloc"})
+    metering, storing, running = map(int, printed.split())
+    assert metering < 6000 * 4  # half of what a pointer for each sample would take
+    assert storing < 100_000  # over the second half of the million
+    assert running < 300_000  # whose notes alone are 400,000 bytes
+
+
+def test_16_gpus_on_a_node_are_each_capped_seated_and_restored(user, gpus):
+    gpus.switch(GPUS=16, START_LIMIT_W=300)
+    (user.home / "sitecustomize.py").write_text(WATCHER)
+    script = "echo $GPUJOBS_RANK $CUDA_VISIBLE_DEVICES >>seats; echo rate 2"
+    apart, together = (user.shell(script, ["rate"], mode=m) for m in ("per_device", "collective"))
+    both = f"{apart[-1]},{together[-1].partition('=')[2]}"
+    done = user.run("-m", *apart[:2], both, "power_limit=default,250", PYTHONPATH=str(user.home))
+
+    seats = Counter((user.home / "seats").read_text().splitlines())
+    assert seats == {f"{rank} {uuid}": 4 for rank, uuid in enumerate(gpus.uuids())}
+    totals = done.campaign.summed().query("metric == 'rate'")
+    assert (list(totals["value"]), set(totals["devices"])) == ([32, 32, 2, 2], {16})
+    assert sorted(done.metric("rate")["enforced_limit_w"]) == [250] * 16 + [300] * 16
+    assert gpus.limits_w() == [300] * 16
+
+    touched = Counter(
+        (user.home / "touched").read_text().replace(f"{done.folder}/", "").split("\n")
+    )
+    assert touched["open submissions/1/batch0-task0.json"] == 16
+    for growing in ("plan.json", "submissions/1/submission.json", "jobs", "jobs/job0-attempt1"):
+        assert not [line for line in touched if line.endswith(f" {growing}")]
+    assert not list(done.folder.glob("jobs/*/run*"))
