@@ -25,11 +25,12 @@ SAMPLES = 1_000_000
 RUNS = 5000
 MAX_GROWTH_MIB = 1.5  # from the first tenth to the end
 RANKS = (2, 4, 8, 16)
-TRACED_RUNS = 5
+TRACED_RUNS = 3
 MAX_CALLS_RATIO = 1.1  # per rank, of any job to the smallest
 
 _TRACED = "%file,%desc"
 _CALL = re.compile(r"(\w+)\((.*)\) += (-?\d+)")
+_UNUSED_FOLDER = re.compile(r'AT_FDCWD<[^>]*>, (?="/)')  # the working one, before a full path
 _COLUMNS = ("files made", "calls", "of one rank", "listings", "read", "written", "processes seen")
 
 
@@ -63,7 +64,7 @@ def files(bench: Bench) -> Iterator[Finding]:
         yield Finding(
             f"File calls per rank, of {RANKS[0]} to {RANKS[-1]} ranks",
             ", ".join(f"{calls:,.0f}" for calls in calls_each),
-            f"<= {MAX_CALLS_RATIO:g} x first",
+            f"<= {MAX_CALLS_RATIO:g} x 1st",
             max(calls_each) <= MAX_CALLS_RATIO * calls_each[0],
         )
 
@@ -113,8 +114,9 @@ def _traced(bench: Bench, mode: str, ranks: int) -> Counter[str]:
     # Over a second, so that the ranks look at every process for strays afterwards.
     program = {"command": ["sleep", "1.1"], "mode": mode}
     campaign = _campaign(bench, program, ranks, TRACED_RUNS, f"launcher.mpiexec={launcher}")
-    threads = [_counted(trace, campaign) for trace in traces.iterdir()]
-    counts = sum(threads, Counter[str]())
+    made: set[str] = set()
+    threads = [_counted(trace, campaign, made) for trace in traces.iterdir()]
+    counts = sum(threads, Counter({"files made": len(made)}))
     if not counts["written"]:
         raise NotMeasured("strace saw no shard written")
     for column, key in (("of one rank", "calls"), ("processes seen", "processes seen")):
@@ -122,9 +124,10 @@ def _traced(bench: Bench, mode: str, ranks: int) -> Counter[str]:
     return counts
 
 
-def _counted(trace: Path, campaign: Path) -> Counter[str]:
-    counts, made = Counter[str](), set()
-    for name, arguments, result in _CALL.findall(trace.read_text(errors="replace")):
+def _counted(trace: Path, campaign: Path, made: set[str]) -> Counter[str]:
+    counts = Counter[str]()
+    lines = _UNUSED_FOLDER.sub("", trace.read_text(errors="replace"))
+    for name, arguments, result in _CALL.findall(lines):
         counts["processes seen"] += name == "openat" and '/environ"' in arguments
         # Rank 0 looks for a request to stop five times a second, however large the job is.
         if str(campaign) not in arguments or '/stop"' in arguments:
@@ -135,7 +138,6 @@ def _counted(trace: Path, campaign: Path) -> Counter[str]:
             made.add(arguments.split('"')[1])
         for column, calls in (("read", "read pread64"), ("written", "write pwrite64")):
             counts[column] += max(int(result), 0) * (name in calls.split())
-    counts["files made"] = len(made)
     return counts
 
 

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -74,12 +74,14 @@ def pids_since(pid: int, most: int) -> range | None:
 
 
 def processes_with(
-    variables: dict[str, str], without: str | None = None, among: range | None = None
+    variables: dict[str, str], without: str | None = None, among: Iterable[int] | None = None
 ) -> list[int]:
     """The other processes that were started with these environment variables."""
     wanted = {os.fsencode(f"{name}={value}") for name, value in variables.items()}
     found = []
-    for pid in among or map(int, filter(str.isdecimal, os.listdir("/proc"))):  # noqa: PTH208
+    if among is None:
+        among = map(int, filter(str.isdecimal, os.listdir("/proc")))  # noqa: PTH208
+    for pid in among:
         with suppress(OSError):
             entries = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
             is_excluded = without and any(e.startswith(f"{without}=".encode()) for e in entries)

@@ -1,11 +1,15 @@
 """mode: collective, with programs that say where they are."""
 
 import json
+import os
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from gpujobs.benchmarks.mpi.launch import script
+from gpujobs.benchmarks.mpi.library import linked_library
 from tests.rig.user import is_alive, wait_until
 
 WHERE = """
@@ -105,3 +109,21 @@ def test_cancelling_ends_the_program_and_restores_every_gpu(user, gpus, slurm):
     assert list(running.finish().campaign.runs()["status"]) == ["interrupted"]
     wait_until(lambda: not any(is_alive(int(mark.name)) for mark in marks.iterdir()))
     assert gpus.limits_w("node1") == gpus.limits_w("node2") == [400] * 4
+
+
+def test_a_rank_that_lands_on_a_machine_outside_the_job_says_so(tmp_path):
+    request = json.dumps([f"{tmp_path}/seats-MARK.json", "MARK", 1, 1, ["true"]])
+    done = subprocess.run([*script("take_seat.py"), request], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert f"on {os.uname().nodename}, where the job has no device" in done.stderr
+
+
+def test_ldd_is_asked_once_for_each_build_of_a_program(tmp_path):
+    ldd, program, asked = (tmp_path / name for name in ("ldd", "program", "asked"))
+    ldd.write_text(f"#!/bin/sh\necho >>'{asked}'; echo 'libmpi.so.12 => /lib/libmpi.so.12 (0x1)'")
+    ldd.chmod(0o755)
+    program.touch()
+    for built_s in (1, 1, 2, 2):
+        os.utime(program, (built_s, built_s))
+        assert linked_library([str(program)], {"PATH": str(tmp_path)}) == "/lib/libmpi.so.12"
+    assert len(asked.read_text()) == 2

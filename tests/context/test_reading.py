@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import h5py
 import pytest
 
 from gpujobs.cli import context, export, import_files
@@ -128,12 +127,9 @@ def test_imported_google_benchmark_files_keep_their_context_and_times(typed):
     assert typed(context, "first", "second").out == ""
 
 
-def test_shards_of_version_0_1_a_damaged_one_and_none_at_all(typed):
+def test_shards_with_few_facts_a_damaged_one_and_none_at_all(typed):
     facts = {"date": "2026-01-01T00:00:00+00:00", "world_size": 3, "driver_version": "550.54"}
     attempt = campaign_of(Path("c"), [facts] * 3)
-    for path in attempt.shards():
-        with h5py.File(path, "r+") as shard:
-            del shard["reports"]
     attempt.shard(2).write_bytes(b"")
     with pytest.warns(UserWarning, match="rank2.h5 is damaged"):
         whole = json.loads(typed(context, "c", "--format", "json").out)

@@ -70,10 +70,10 @@ class LibraryWatch:
             return
         self._first_look_s = self._first_look_s or now_s
         self._next_look_s = now_s + (now_s - self._first_look_s) / 4
-        self.library = next(filter(None, map(loaded_library, processes_with(self._owner))), None)
-        for pid in processes_with(self._owner, without=USERS_VARIABLES):
+        pids = processes_with(self._owner)
+        self.library = next(filter(None, map(loaded_library, pids)), None)
+        for pid in processes_with(self._owner, without=USERS_VARIABLES, among=pids):
             with suppress(OSError):
-                if is_launcher(
-                    name := Path(f"/proc/{pid}/comm").read_text(errors="replace").strip()
-                ):
+                name = Path(f"/proc/{pid}/comm").read_text(errors="replace").strip()
+                if is_launcher(name):
                     self.inner_launcher = name

@@ -5,13 +5,15 @@ import os
 import secrets
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from typing import Any
 
 from gpujobs.benchmarks.mpi import launchers
 from gpujobs.benchmarks.mpi.launch import Placing, launch_environment, script
 from gpujobs.benchmarks.mpi.launchers import Launcher
 from gpujobs.errors import RunFailed
 from gpujobs.process import Spawner, add_to_log
+from gpujobs.team import Seat
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Seating(Placing):
             raise RunFailed(f"{self.setting} is srun, which needs launcher=slurm")
         if seats := self._team.machine_seats:
             self._seats_file.parent.mkdir(exist_ok=True)
-            self._seats_file.write_text(json.dumps(list(map(asdict, seats))))
+            self._seats_file.write_text(json.dumps(list(map(self._card, seats))))
 
     def close(self) -> None:
         if self._team.machine_seats:
@@ -63,8 +65,11 @@ class Seating(Placing):
     def command(self, launcher: Launcher, program: Sequence[str]) -> list[str]:
         mark = f"RANK{secrets.token_hex(8)}"
         files, wrapped = self._own.run_folder.seats(mark), self._own.wrap(program, mark)
-        layout = (self.ranks, self.ranks_per_device, self._layout.sees_node)
         # As one argument, because mpiexec would take a lone colon for the start of another program.
-        request = [str(files), mark, *layout, wrapped]
+        request = [str(files), mark, self.ranks, self.ranks_per_device, wrapped]
         add_to_log(self._own.log, f"launching with {shlex.join(self.prefix(launcher))}")
         return [*self.prefix(launcher), *script("take_seat.py"), json.dumps(request)]
+
+    def _card(self, seat: Seat) -> dict[str, Any]:
+        variables = {**seat.variables, **(seat.node_variables if self._layout.sees_node else {})}
+        return {"rank": seat.rank, "node": seat.node, "variables": variables, "cores": seat.cores}

@@ -19,9 +19,7 @@ _LOCAL_RANKS = (
 )
 
 
-def main(
-    seats_files: str, mark: str, ranks: int, per_device: int, sees_node: bool, command: list[str]
-) -> str:
+def main(seats_files: str, mark: str, ranks: int, per_device: int, command: list[str]) -> str:
     """`mark` stands for the machine in `seats_files`, and for the rank in `command`.
 
     Returns only if it fails, with the reason.
@@ -42,7 +40,7 @@ def main(
         return f"the launcher put over {len(here) * per_device} rank(s) on {host}"
 
     seat = here[place]
-    variables = seat["variables"] | (seat["node_variables"] if sees_node else {})
+    variables = seat["variables"]
     if cores := seat["cores"]:
         each = len(cores) // per_device
         cores = cores[turn * each : (turn + 1) * each] or cores
