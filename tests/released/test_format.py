@@ -8,12 +8,19 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from gpujobs import components
 from gpujobs.analysis import load
+from gpujobs.analysis.answers.scale import Scale
 from gpujobs.devices.journal import Entry
+from gpujobs.launchers.submit import draft
+from gpujobs.store.attempt import Event, Kind
+from gpujobs.store.files import write_json
 from gpujobs.store.plan import Routes
+from gpujobs.store.submission import End
 from tests.released.commands import typed
 from tests.released.conftest import RELEASES, unpacked
 from tests.released.manual import DOCS, names, sections
+from tests.rig.campaigns import new_campaign, write_attempt
 
 PAGE = "campaign-format.md"
 RECORDS = {
@@ -85,16 +92,23 @@ def columns_of(name, table, is_imported):
 SPECIFIED = specified()
 
 
-def test_the_page_has_every_file_and_field_with_its_type_and_unit(user, tmp_path):
+def write_one_of_each(today):
+    folder = new_campaign(today / "measured", "backend=simulated", "devices=1")
+    submission = draft(folder, components.build(folder.plan.launcher), folder.plan.jobs)
+    assert submission.claim(folder.plan)
+    next(submission.launches()).record_end(End("done"))
+    write_attempt(folder, [[1.0]]).add_event(Event(Kind.STARTED))
+    history = Path(__file__).parent / "inputs/history"
+    assert typed("import", history, "--output", today / "imported").status == 0
+    write_json(today / "GPU-0.json", Entry(Routes()))
+    Scale({}, 1.0).write(today / "scale.json")
+
+
+def test_the_page_has_every_file_and_field_with_its_type_and_unit(tmp_path):
     all_stored = tmp_path / "stored"
     for release in RELEASES:
         unpacked(release, all_stored / release.name)
-    today = all_stored / "today"
-    sweep = ("backend=simulated", "devices=1", "repeats=1", "warmup=0")
-    assert user.type(*sweep, f"output={today}/measured").status == 0
-    history = Path(__file__).parent / "inputs/history"
-    assert typed("import", history, "--output", today / "imported").status == 0
-    (today / "GPU-0.json").write_text(json.dumps(Entry(Routes()), default=vars))
+    write_one_of_each(all_stored / "today")
 
     seen = set(fields_in(all_stored))
     assert {field[:2] for field in seen} == SPECIFIED.keys()
@@ -129,3 +143,13 @@ def test_a_reader_that_follows_the_page_gets_the_same_runs(stored):
             )
             runs[run_id] = scope["labels"][cell] | {"attempt": attempt, "status": status}
     assert load(folder).runs().set_index("run_id")[list(runs[0])].to_dict("index") == runs
+
+
+def test_the_results_need_only_the_plan_and_the_shards(stored):
+    folder = stored / "measured"
+    before = load(folder).per_device()
+    for path in list(folder.rglob("*")):
+        if path.is_file() and path.name != "plan.json" and path.suffix != ".h5":
+            path.unlink()
+    assert len(before) > 0
+    assert load(folder).per_device().equals(before)
