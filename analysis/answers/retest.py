@@ -17,14 +17,14 @@ def retest_command(plan: Plan, devices: pd.DataFrame) -> str:
     """
     suspects = devices[devices["is_flagged"]]
     healthy = devices[~devices["is_flagged"] & devices["model"].isin(suspects["model"])]
-    if any(cell.placement.node for cell in plan.cells) or plan.launcher.name == "slurm":
+    if plan.cells.nodes or plan.launcher.name == "slurm":
         place = _nodes(suspects, healthy)
     else:
         place = _devices(devices[devices["host"] == suspects["host"].iloc[0]], healthy)
     if plan.is_imported:
         return shlex.join(["gpujobs", "-m", "sweep", *_words(place)])
 
-    if min(cell.repeats for cell in plan.cells) < _MIN_REPEATS:
+    if min(group.cell.repeats for group in plan.cells.groups) < _MIN_REPEATS:
         place["repeats"] = str(_MIN_REPEATS)
     kept = [word for word in plan.arguments if _key(word) not in (*place, "output")]
     if plan.cells[0].config.get("output") and "output" not in map(_key, plan.arguments):

@@ -40,7 +40,7 @@ def _config_changes(old: CampaignFolder, new: CampaignFolder) -> Iterator[Change
 
 def _unswept(folder: CampaignFolder) -> dict[str, dict[str, str]]:
     """For each benchmark, the keys that no label shows."""
-    cells = {cell.benchmark.name: cell for cell in folder.plan.cells}
+    cells = {group.cell.benchmark.name: group.cell for group in folder.plan.cells.groups}
     return {
         name: {
             key: value

@@ -155,6 +155,9 @@ def _ahead(judged: pd.DataFrame) -> Iterator[str]:
 
 
 def _gaps(figures: Figures, standings: pd.DataFrame, judged: int) -> Iterator[str]:
+    tested = {figures.cells[cell].get("node") for cell in figures.rows["cell"].unique()}
+    if untested := [node for node in figures.folder.plan.cells.nodes if node not in tested]:
+        yield f"{counted(len(untested), 'node')} gave no figure to judge: {some(untested)}."
     if alone := len(standings.drop_duplicates(WHO)) - judged:
         yield (
             f"{counted(alone, 'device')} could not be judged. That takes three of one model in one "

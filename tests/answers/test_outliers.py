@@ -122,7 +122,7 @@ def test_the_printed_command_tests_the_slow_device_again(user, command, monkeypa
     assert list(outliers(again)["device"]) == [slow]
 
 
-def test_under_slurm_the_slow_node_is_tested_beside_a_healthy_one(measure):
+def test_under_slurm_the_slow_node_is_tested_beside_a_healthy_one(measure, command):
     campaign = measure(
         lambda cell, rank: Seen(80 if rank < 2 else 100),
         "devices=6",
@@ -132,9 +132,11 @@ def test_under_slurm_the_slow_node_is_tested_beside_a_healthy_one(measure):
     plan = json.loads((campaign / "plan.json").read_text())
     plan["launcher"]["name"] = "slurm"
     plan["arguments"] = ["-m", "sweep", "launcher=slurm", "nodes=3", "output=my runs"]
+    plan["nodes"], plan["cell_groups"][0]["each_node"] = ["gpu0", "down"], True
     (campaign / "plan.json").write_text(json.dumps(plan))
-    table = outliers(campaign)
-    assert list(table["host"]) == ["gpu0", "gpu0"]
-    assert table["retest"][0].endswith(
+    said = command("outliers", campaign, "--format=json")
+    assert "1 node gave no figure to judge: down." in said.err
+    assert [row["host"] for row in said.rows] == ["gpu0", "gpu0"]
+    assert said.rows[0]["retest"].endswith(
         "&& gpujobs -m sweep launcher=slurm nodes=each devices=all launcher.nodelist=gpu0,gpu1"
     )
