@@ -33,7 +33,7 @@ def test_one_program_serves_every_repeat_and_gives_one_figure_for_the_job(user):
     assert list(found["allreduce_algbw"]) == pytest.approx(list(work / found["wall_time"] / 1e9))
     logs = "".join(path.read_text() for path in done.folder.rglob("*.log"))
     assert logs.count("launching with") == 2  # once for each size
-    assert not list(done.folder.rglob("seats*"))
+    assert not list(done.folder.glob("jobs/*/*/"))
 
 
 def test_it_spans_two_nodes_with_no_settings_and_under_a_profiler(user, slurm):

@@ -68,7 +68,7 @@ class AllreduceTrial(Trial):
         self._seating = Seating(benchmark.layout, spawner, {})
         self._launch = Launch(self._seating, spawner)
         self._remote: Remote | None = None  # only rank 0 has one
-        self._is_loaded = False
+        self._has_started = self._is_loaded = False
 
     def prepare(self) -> None:
         if not self._is_loaded:
@@ -105,17 +105,20 @@ class AllreduceTrial(Trial):
             )
         if ranks == 1:
             raise RunSkipped("allreduce needs two or more devices. Raise devices or nodes.")
-        self._seating.open()
-        self._team.barrier()  # a rank that is still closing the last trial would end ours too
-        self._team.led(self._start)
-        self._seating.close()  # its first rank connects only when all have taken their seats
+        if not self._has_started:
+            self._start()
         words = self._benchmark.n or FIRST_WORDS[backend] * 4 ** (self._cell.size - 1)
         self._ask("load", backend=backend, words=words, ranks=ranks)
         self._is_loaded = True
 
     def _start(self) -> None:
-        if self._remote:
-            return
+        self._seating.open()
+        self._team.barrier()  # a rank that is still closing the last trial would end ours too
+        self._team.led(self._launch_program)
+        self._seating.close()  # its first rank connects only when all have taken their seats
+        self._has_started = True
+
+    def _launch_program(self) -> None:
         self._launch.choose(loaded_library(os.getpid()))  # the program uses our own MPI
         self._remote = Remote(self._launch.spawner, self._benchmark.timeout_s)
         self._remote.start(f"{__package__}.program", self._on_every_device)
