@@ -46,7 +46,7 @@ class Verdicts:
                 found.setdefault(run_id, (status, reason, []))[2].append(header.device)
                 is_cpu = header.device.startswith(CPU_PREFIX)
                 self.backends.add("cpu" if is_cpu else header.backend)
-        shared = cache(frozenset)  # a large job's runs need not each keep a set of its devices
+        shared = cache(frozenset[str])  # a large job's runs need not each keep a set of its devices
         for run_id, (status, reason, devices) in found.items():
             is_whole = len(devices) == job.ranks
             words = status.decode(), reason.decode()
