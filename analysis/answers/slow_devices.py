@@ -98,7 +98,7 @@ def _retest(flagged: pd.DataFrame, judged: pd.DataFrame, figures: Figures) -> st
 
 def _invitation(table: pd.DataFrame, figures: Figures) -> Iterator[str]:
     for worst in table.head(1).itertuples():
-        where = f" on {worst.host or 'its host'}" if figures.folder.plan.is_imported else ""
+        where = f" on {str(worst.host) or 'its host'}" if figures.folder.plan.is_imported else ""
         yield from (f"To test again beside healthy controls, run{where}:", str(worst.retest))
 
 
