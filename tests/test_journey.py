@@ -47,8 +47,8 @@ def newcomer(user):
         pytest.skip("needs a LAMMPS with the PYTHON package")
     # Not under pytest's folder, which other users cannot enter.
     with tempfile.TemporaryDirectory(prefix="my work ", dir="/tmp") as home:
-        environment = user.environment | OPEN_MPI_ON_FEW_CORES
-        yield Newcomer(Path(home), environment | {"GPUJOBS_JOURNAL_DIR": f"{home}/journal"})
+        theirs = {"GPUJOBS_JOURNAL_DIR": f"{home}/journal", "GPUJOBS_SYSFS": f"{home}/sys"}
+        yield Newcomer(Path(home), user.environment | OPEN_MPI_ON_FEW_CORES | theirs)
 
 
 @pytest.fixture
@@ -74,6 +74,7 @@ def test_a_new_user_gets_from_the_wheel_to_a_comparison(newcomer, cluster, tmp_p
     install_wheel(newcomer, pytestconfig.getoption("journey_python"), wheel)
     add_lammps(newcomer)
     describe_the_site_and_preview(newcomer)
+    stray_into_a_closed_folder(newcomer)
     submit_log_out_and_lose_a_job(newcomer, cluster)
     resume(newcomer)
     read_the_results(newcomer)
@@ -111,6 +112,14 @@ def describe_the_site_and_preview(newcomer):
     assert "sudo allows the command" in findings
     assert "4 cell(s), 12 run(s), 2 job(s)" in newcomer.paste(*commands("Preview"))
     assert not newcomer.run("squeue", "-h", "-t", "all")
+
+
+def stray_into_a_closed_folder(newcomer):
+    """Only here does a test run as somebody whom permissions can stop."""
+    (newcomer.home / "closed").mkdir(mode=0)
+    for arguments in ("list --config-dir closed", "output=closed backend=cpu dry_run=true"):
+        (said,) = newcomer.paste(f"gpujobs {arguments} 2>&1", expect=2).splitlines()
+        assert "closed: Permission denied" in said
 
 
 def submit_log_out_and_lose_a_job(newcomer, gpus):

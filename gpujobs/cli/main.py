@@ -27,6 +27,10 @@ def main() -> int:
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         return BAD_INPUT
+    except PermissionError as error:  # on a shared machine, any path may lead into another's folder
+        problem = f"Cannot use {error.filename or 'a file'}: {error.strerror}"
+        print(f"Error: {problem}. Check its permissions, and its folders'.", file=sys.stderr)
+        return BAD_INPUT
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:  # as after `| head`; Python would flush and complain again at exit

@@ -17,7 +17,8 @@ _NODE_LOCAL_KINDS = ("btrfs", "ext3", "ext4", "overlay", "tmpfs", "xfs")
 
 
 def check_file_system(output: Path, is_queued: bool) -> Iterator[Finding]:
-    folder = next(path for path in (output, *output.parents) if path.exists()).resolve()
+    # Path.exists raises below a closed folder.
+    folder = next(filter(os.path.exists, (output, *output.parents))).resolve()
     elsewhere = "Set output= to another folder"
     try:
         with tempfile.TemporaryDirectory(prefix=".gpujobs-", dir=folder) as scratch:

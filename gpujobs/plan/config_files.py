@@ -1,5 +1,6 @@
 """Where the config files are. Hydra could list them, but takes ten times as long to load."""
 
+import os
 from pathlib import Path
 
 import gpujobs
@@ -21,8 +22,12 @@ def choices(group: str, config_dir: Path | None) -> dict[str, Path]:
 
 
 def require_folder(config_dir: Path) -> None:
-    if not config_dir.is_dir():
+    try:
+        os.scandir(config_dir).close()
+    except (FileNotFoundError, NotADirectoryError):
         raise InputError(
             f"--config-dir {config_dir} is not a folder. Give the one that holds benchmark/ or "
             "sweep/."
-        )
+        ) from None
+    except OSError as error:
+        raise InputError(f"Cannot read --config-dir {config_dir}: {error.strerror}.") from None
