@@ -19,7 +19,8 @@ def checked_simulation(value: Any, name: str, benchmark: Benchmark) -> Simulatio
             "program behaves. Rehearse with gemm or triad in its place, or run it with backend=cpu."
         )
     keys = [field.name for field in fields(Simulation)]
-    simulation = Simulation(**dict.fromkeys(keys) | checks.mapping("simulation", value, keys))
+    given: dict[str, Any] = dict.fromkeys(keys) | checks.mapping("simulation", value, keys)
+    simulation = Simulation(**given)
     for key, most in (("noise_pct", 20), ("slow_pct", 90)):
         if not (checks.is_number(share := getattr(simulation, key)) and 0 <= share <= most):
             raise checks.invalid(f"simulation.{key}", share, f"Use a number from 0 to {most}.")
