@@ -1,11 +1,12 @@
 """The energy counters of a node's CPUs, and of the whole node, where this user can read them."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpujobs.devices.base import Unavailable
 from gpujobs.devices.facts import or_none
-from gpujobs.devices.sysfs import sysfs
+from gpujobs.devices.sysfs import matching, sysfs
 
 _CRAY = "cray/pm_counters"
 
@@ -51,14 +52,14 @@ def node_counter() -> HostCounter:
 
 
 def _cray(name: str) -> HostCounter:
-    if not (path := sysfs(f"{_CRAY}/{name}")).exists():
+    if not os.path.exists(path := sysfs(f"{_CRAY}/{name}")):  # noqa: PTH110  (which never raises)
         raise Unavailable("there are no Cray pm_counters")
     return _tried(HostCounter("pm_counters", (Register(path, 1.0),)))
 
 
 def _rapl() -> HostCounter:
     # Cores lie inside their package, psys around it, and intel-rapl-mmio repeats it.
-    zones = sorted(sysfs("class/powercap").glob("intel-rapl:*"))
+    zones = matching("class/powercap/intel-rapl:*")
     packages = {
         name: zone for zone in zones if (name := _text(zone / "name")).startswith("package")
     }

@@ -5,7 +5,8 @@ import math
 import pytest
 
 from gpujobs.devices.base import Unavailable
-from gpujobs.devices.host import cpu_counter, node_counter
+from gpujobs.devices.host import HostCounters, cpu_counter, node_counter, readable_counters
+from gpujobs.devices.sysfs import has_amd_gpus, has_intel_gpus, has_nvidia_cards
 from gpujobs.worker.host_energy import Tally
 from tests.rig.vendors import ask
 
@@ -112,3 +113,9 @@ def test_an_mi300a_includes_its_cpu_too(user, amd):
     cases = [{"AMDSMI_STANDIN_MODEL": model} for model in ("MI300A", "MI300X")]
     includes = f"[under(case, lambda: job_devices()[0].includes_cpu) for case in {cases}]"
     assert ask(user, includes) == [True, False]
+
+
+def test_a_sysfs_that_cannot_be_searched_has_no_counters_and_no_cards(monkeypatch):
+    monkeypatch.setenv("GPUJOBS_SYSFS", "/" + "x" * 300)  # which fails for root too
+    assert readable_counters(with_cpu=True) == HostCounters()
+    assert (has_amd_gpus(), has_intel_gpus(), has_nvidia_cards()) == (False, False, False)
