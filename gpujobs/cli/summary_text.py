@@ -90,9 +90,9 @@ def _figures(table: Table) -> list[str]:
 
 
 def _at_a_glance(tables: Sequence[Table], words: Sequence[str]) -> list[str]:
-    """A line for each table. Where devices are many, the slowest stands for them."""
+    """A line for each table. Where devices are many, or on nodes apart, the slowest stands in."""
     devices = list(dict.fromkeys(row["device"] for t in tables for row in t.of_kind("device")))
-    if len(devices) > _MAX_DEVICE_COLUMNS:
+    if len(devices) > _MAX_DEVICE_COLUMNS or "node" in words:
         devices = []
     heads = list(map(short, devices)) or ["slowest"]
     heads += ["sum or job" if any(table.of_kind("job") for table in tables) else "sum", "mean"]
@@ -106,8 +106,9 @@ def _at_a_glance(tables: Sequence[Table], words: Sequence[str]) -> list[str]:
             + [figure(row["value"]) if row else "-" for row in (*each, total, mean)]
             + [_shown(mean["peak_pct"], "{:.0f}%") if mean else ""]
         )
-    if not any(line[-1] for line in lines[1:]):
-        lines = [line[:-1] for line in lines]
+    columns = list(zip(*lines, strict=True))
+    figures = [column for column in columns[len(words) :] if set(column[1:]) - {"", "-"}]
+    lines = list(map(list, zip(*columns[: len(words)], *figures, strict=True)))
     return aligned(lines, [index >= len(words) for index in range(len(lines[0]))])
 
 

@@ -47,3 +47,11 @@ def test_many_nodes_share_a_table_in_which_sums_stay_each_nodes_own(tmp_path, ca
     glance = next(line for line in lines if line.startswith("gemm default sgemm_n"))
     assert glance.split()[-2] == figure(sums[8][1])
     assert lines[-1].endswith("170 ok.")
+
+
+def test_the_glance_has_no_column_of_dashes(tmp_path, capsys):
+    folder = new_campaign(tmp_path / "c", "devices=2", "repeats=1", "+node=a,b,c,d,e,f")
+    write_attempt(folder, [[1] * 6, [2] * 6], {1: {"start_s": 20}})  # so there is no sum
+    lines = printed(folder.path, capsys)
+    head = lines.index("node metric unit slowest mean")
+    assert lines[head + 1] == "a rate GFLOP/s 1.000 1.500"
