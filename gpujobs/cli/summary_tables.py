@@ -27,7 +27,7 @@ class Table:
     names: list[str]  # of those rows
     best: dict[str, float]  # by device, from METRIC_best
     notes: list[str]
-    runs: int
+    runs: list[int]  # how many its cells have: each count once, the lowest first
     devices: int  # of which it may list only some
     nodes: int  # whose cells it holds together, or 0 if it is of one cell
 
@@ -50,7 +50,7 @@ def tables_of(summary: pd.DataFrame, labels: Sequence[str], is_by_node: bool) ->
             [name for _, name in listing],
             columns.by_device(best),
             columns.notes(places),
-            int(columns.runs[places].max()),
+            columns.run_counts(places),
             len(columns.of_kind(places, "device")),
             columns.nodes(places),
         )
@@ -74,7 +74,7 @@ def _series(summary: pd.DataFrame, cell: list[str]) -> Iterator[tuple[_Places, _
 
 class _Columns:
     def __init__(self, summary: pd.DataFrame) -> None:
-        self._kind, self._device, self._note, self._cell, self._value, self.runs = (
+        self._kind, self._device, self._note, self._cell, self._value, self._runs = (
             np.asarray(summary[name]) for name in ("row", "device", "note", "cell", "value", "runs")
         )
         self._node = np.asarray(summary["node"]) if "node" in summary else self._cell
@@ -86,6 +86,11 @@ class _Columns:
 
     def nodes(self, places: _Places) -> int:
         return count if (count := len(set(self._cell[places].tolist()))) > 1 else 0
+
+    def run_counts(self, places: _Places) -> list[int]:
+        cells, runs = self._cell[places], self._runs[places]
+        firsts = np.flatnonzero(np.diff(cells, prepend=-1))  # a cell's rows are together
+        return sorted(set(np.maximum.reduceat(runs, firsts).tolist()))
 
     def by_device(self, places: _Places) -> dict[str, float]:
         devices = self.of_kind(places, "device")
@@ -101,33 +106,46 @@ class _Columns:
             yield from ((place, self._name(place)) for place in ranked[:_SLOWEST_LISTED])
             for rank, place in (("median", ranked[len(ranked) // 2]), ("fastest", ranked[-1])):
                 yield place, f"{rank} ({self._name(place)})"
-        for kind in (*_WHOLE, "slowest"):
+        if self.nodes(places):
+            yield from self._telling_nodes(places)
+        else:
+            wholes = (place for kind in _WHOLE for place in self.of_kind(places, kind))
+            yield from ((place, self._name(place)) for place in wholes)
+        for place in self._ranked(self.of_kind(places, "slowest"))[:1]:
+            yield place, self._name(place)
+
+    def _telling_nodes(self, places: _Places) -> Iterator[tuple[int, str]]:
+        """A node without a figure has no rank. Where none has a sum, their means rank them."""
+        wanted = ["slowest", "median", "fastest"]
+        for kind in _WHOLE:
             ranked = self._ranked(self.of_kind(places, kind))
-            if len(ranked) > 1 and kind != "slowest":
-                ranks = {"slowest": 0, "median": len(ranked) // 2, "fastest": -1}
-                for rank, index in ranks.items():
-                    if kind != "mean" or rank == "median":
-                        yield ranked[index], self._name(ranked[index], rank)
-            else:
-                yield from ((place, self._name(place)) for place in ranked[:1])
+            if len(ranked) and not np.isnan(self._speed[ranked[0]]):
+                at = {
+                    "slowest": ranked[0],
+                    "median": ranked[len(ranked) // 2],
+                    "fastest": ranked[-1],
+                }
+                for rank in wanted:
+                    yield at[rank], f"{rank} {self._name(at[rank], is_pooled=True)}"
+                wanted = ["median"]
 
     def notes(self, places: _Places) -> list[str]:
-        """Each note once, naming its devices unless it is about all of them."""
+        """Each note once, naming its devices or nodes unless it is about all of them."""
         about: dict[str, list[int]] = {}
         for place, notes in zip(places.tolist(), self._note[places], strict=True):
             for note in notes.split(NOTE_SEPARATOR) if notes else ():
                 about.setdefault(note, []).append(place)
-        devices, sums = len(self.of_kind(places, "device")), self.of_kind(places, "sum")
-        notes = [
-            note
-            if len(rows) >= devices or rows == sums.tolist()
-            else f"{some([self._name(place, is_pooled=len(sums) > 1) for place in rows])}: {note}"
-            for note, rows in about.items()
-        ]
-        summed = self.runs[sums]
-        if len(partial := summed[(summed > 0) & (summed < self.runs[places].max())]):
-            whose = "the sum" if len(sums) == 1 else f"on {len(partial)} node(s), the sum"
-            notes.append(f"{whose} is of {partial.min()} of the runs")
+        is_pooled, notes = bool(self.nodes(places)), []
+        for note, rows in about.items():
+            kind = self._kind[rows[0]]  # a whole job's row repeats the notes of its devices
+            own = self.of_kind(np.array(rows), kind)
+            is_of_all = len(own) == len(self.of_kind(places, kind))
+            names = [] if is_of_all else [self._name(place, is_pooled) for place in own]
+            notes.append(f"{some(names)}: {note}" if names else note)
+        summed = self._runs[self.of_kind(places, "sum")]
+        if len(partial := summed[(summed > 0) & (summed < self._runs[places].max())]):
+            whose = f"on {len(partial)} node(s), the sum" if is_pooled else "the sum"
+            notes.append(f"{whose} is of {'as few as ' * is_pooled}{partial.min()} of the runs")
         return notes
 
     def _ranked(self, places: _Places) -> _Places:
@@ -135,11 +153,9 @@ class _Columns:
         known = places[~np.isnan(self._speed[places])]
         return known[np.argsort(self._speed[known], kind="stable")] if len(known) else places
 
-    def _name(self, place: int, rank: str = "", is_pooled: bool = False) -> str:
+    def _name(self, place: int, is_pooled: bool = False) -> str:
         kind = self._kind[place]
         if kind not in _WHOLE:
             device = short(self._device[place])
             return f"slowest ({device})" if kind == "slowest" else device
-        if rank or is_pooled:
-            return f"{rank} {_WHOLE[kind]} ({self._node[place]})".lstrip()
-        return _WHOLE[kind]
+        return f"{_WHOLE[kind]} ({self._node[place]})" if is_pooled else _WHOLE[kind]

@@ -34,7 +34,7 @@ def for_people(summary: pd.DataFrame, is_by_node: bool) -> Iterator[str]:
     if len(tables) >= _MIN_TABLES_FOR_A_GLANCE:
         words = [label for label in (*labels, "hardware") if not (is_pooled and label == "node")]
         varying = [word for word in words if summary[word].nunique() > 1]
-        medians = " (sum and mean are the median node's)" if is_pooled else ""
+        medians = " (sum and mean are medians over nodes)" if is_pooled else ""
         yield f"At a glance{medians}, without the notes above:"
         yield from (f"  {line}" for line in _at_a_glance(tables, [*varying, "metric", "unit"]))
         yield ""
@@ -56,7 +56,8 @@ def _heading(table: Table, labels: Sequence[str], names_hardware: bool) -> str:
     name = cell_name(own | {"node": None} if table.nodes else own)
     hardware = f" on {head['hardware']}" if names_hardware else ""
     nodes = f" on each of {table.nodes:,} nodes" if table.nodes else ""
-    return f"{name}{hardware}: {head['metric']}, {table.runs} run(s){nodes}"
+    runs = f"{table.runs[0]} to {table.runs[-1]}" if table.runs[1:] else table.runs[0]
+    return f"{name}{hardware}: {head['metric']}, {runs} run(s){nodes}"
 
 
 def _figures(table: Table) -> list[str]:

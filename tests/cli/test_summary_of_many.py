@@ -2,12 +2,18 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from gpujobs.analysis import load
 from gpujobs.cli import summary
 from gpujobs.cli.layout import figure
-from tests.rig.campaigns import new_campaign, write_attempt
+from gpujobs.store.attempt import Attempt
+from gpujobs.store.campaign import CampaignFolder
+from gpujobs.store.plan import CellGroup, Cells, Run, Runs
+from gpujobs.store.records import Metric, Scope, ShardHeader
+from gpujobs.store.shard import ShardWriter
+from tests.rig.campaigns import RESULT, new_campaign, rate, write_attempt
 
 GENERATOR = Path(__file__).parents[2] / "benchmarks" / "scale_campaign.py"
 
@@ -15,6 +21,24 @@ GENERATOR = Path(__file__).parents[2] / "benchmarks" / "scale_campaign.py"
 def printed(path, capsys):
     assert summary.run([str(path)]) == 0
     return [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+
+
+def write_fleet(path, runs_on):
+    """17 nodes of 4 GPUs under nodes=each. `runs_on(node, rank)` gives (result, metrics) pairs."""
+    plan = new_campaign(path / "one", "devices=4", "repeats=2").plan
+    cells = Cells((CellGroup(plan.cells[0], each_node=True),), tuple(f"n{n}" for n in range(17)))
+    runs = [Runs.of([Run(2 * n + r, n, r, 2 * n + r) for r in range(2)]) for n in range(17)]
+    jobs = tuple(replace(plan.jobs[0], index=n, runs=runs[n]) for n in range(17))
+    CampaignFolder.create(path := path / "fleet", replace(plan, cells=cells, jobs=jobs))
+    for node in range(17):
+        (attempt := Attempt(path, node, 1)).folder.mkdir()
+        for rank in range(4):
+            header = ShardHeader(node, 1, rank, f"n{node}", f"GPU-{node}-{rank}", "Board", "cuda")
+            shard = ShardWriter(attempt.shard(rank), header, {})
+            for run, stored in zip(runs[node], runs_on(node, rank), strict=False):
+                shard.add_result(run, cells[node], *stored)
+            shard.close()
+    return path
 
 
 def test_a_table_lists_the_slowest_the_median_and_the_fastest_but_counts_all(tmp_path, capsys):
@@ -47,6 +71,27 @@ def test_many_nodes_share_a_table_in_which_sums_stay_each_nodes_own(tmp_path, ca
     glance = next(line for line in lines if line.startswith("gemm default sgemm_n"))
     assert glance.split()[-2] == figure(sums[8][1])
     assert lines[-1].endswith("170 ok.")
+
+
+def test_each_nodes_figure_and_note_is_named_as_its_own(tmp_path, capsys):
+    def runs_on(node, rank):
+        time = Metric("time", "s", 10 + node, summable=False, higher_is_better=False, primary=False)
+        of_job = replace(rate(50 + node), metric="steps", scope=Scope.JOB, primary=False)
+        is_late = rank == 0 and node != 5  # so only one node has a sum
+        result = replace(RESULT, note="it was hot" * (node == 3), start_s=20 * is_late)
+        return [(result, [rate(100 + node), time, of_job])] * (1 if node == 7 else 2)
+
+    rates, times, steps, _ = "\n".join(printed(write_fleet(tmp_path, runs_on), capsys)).split(
+        "\n\n"
+    )
+    assert "rate, 1 to 2 run(s) on each of 17 nodes" in rates
+    assert "median sum (n5) 420.0" in rates
+    assert "\nsum " not in rates
+    assert "slowest mean (n16) 26.00" in times
+    assert "fastest mean (n0) 10.00" in times
+    assert " sum (" not in times
+    assert "slowest whole job (n0) 50.00" in steps
+    assert "Note: whole job (n3): it was hot." in steps
 
 
 def test_the_glance_has_no_column_of_dashes(tmp_path, capsys):
