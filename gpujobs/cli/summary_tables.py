@@ -36,7 +36,7 @@ class Table:
 
 
 def tables_of(summary: pd.DataFrame, labels: Sequence[str], is_by_node: bool) -> list[Table]:
-    """One for each cell and metric. Under nodes=each, many nodes' cells share one."""
+    """One for each cell, metric and unit. Under nodes=each, many nodes' cells share one."""
     is_pooled = is_by_node and summary["device"].nunique() > MAX_DEVICES_LISTED
     cell = [label for label in labels if label != "node"] if is_pooled else ["cell"]
     columns = _Columns(summary)
@@ -65,7 +65,7 @@ def short(device: str) -> str:
 
 def _series(summary: pd.DataFrame, cell: list[str]) -> Iterator[tuple[_Places, _Places]]:
     """The rows of each table, and those of its METRIC_best."""
-    cells = summary.groupby([*cell, "hardware"], sort=False, dropna=False).ngroup()
+    cells = summary.groupby([*cell, "hardware", "unit"], sort=False, dropna=False).ngroup()
     found: dict[Any, _Places] = summary.groupby([cells, "metric"]).indices  # type: ignore[assignment]
     for (number, metric), places in sorted(found.items(), key=lambda item: item[1][0]):
         if not (metric.endswith(_BEST) and (number, metric.removesuffix(_BEST)) in found):

@@ -262,3 +262,14 @@ def test_a_batch_may_gain_fields_but_one_of_a_newer_format_is_refused(importer):
     with pytest.raises(InputError, match="has format 2"):
         importer.status(importer.write("second.csv", trace_of([1, 2])))
     assert list(record.parents[1].iterdir()) == [record.parent]
+
+
+def test_the_summary_shows_no_figure_under_the_unit_of_another_file(importer, capsys):
+    for unit, value in (("s", 5), ("ms", 4000)):
+        path = importer.write(f"{unit}/fft.csv", f"board,time\nA,{value}\n")
+        importer(path, "--column", "value=time", "--unit", unit)
+    capsys.readouterr()
+    summary.run([str(importer.output)])
+    tables = [table.splitlines() for table in capsys.readouterr().out.split("\n\n")[:-1]]
+    shown = [(head.split()[2], row.split()[1]) for _, head, row in tables]
+    assert shown == [("s", "5.000"), ("ms", "4,000")]
