@@ -52,6 +52,8 @@ class Cache:
             return
         path, entry = self._path(name), {_KEY: np.frombuffer(self._key, np.uint8), **arrays}
         with suppress(OSError):
+            if self._folder.path.stat().st_uid != os.geteuid():
+                return  # the owner could not delete a folder that root or a colleague made
             path.parent.mkdir(exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
                 np.savez(draft := Path(scratch, path.name), **entry)  # type: ignore[arg-type]

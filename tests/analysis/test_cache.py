@@ -92,6 +92,11 @@ def test_nothing_is_kept_while_a_shard_is_changing(large):
     assert (total(large), (large / "cache").exists()) == (150 * MIN_SHARDS, False)
 
 
+def test_nothing_is_kept_in_the_campaign_of_another_user(large, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: large.stat().st_uid + 1)
+    assert (total(large), (large / "cache").exists()) == (150 * MIN_SHARDS, False)
+
+
 def test_a_damaged_shard_is_named_every_time(large):
     os.truncate(shard_of(large, 7), 3000)
     put_to_rest(large)
