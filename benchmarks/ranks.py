@@ -46,8 +46,8 @@ def samples(bench: Bench) -> Iterator[Finding]:
 
 def runs(bench: Bench) -> Iterator[Finding]:
     """The program of each run reports its rank's memory."""
-    metrics = {"resident": {"pattern": r"VmRSS:\s*(\d+)", "unit": "KiB"}}
-    program = {"command": "grep VmRSS /proc/$PPID/status", "shell": True, "metrics": metrics}
+    metrics = {"resident": {"pattern": r"RssAnon:\s*(\d+)", "unit": "KiB"}}
+    program = {"command": "grep RssAnon /proc/$PPID/status", "shell": True, "metrics": metrics}
 
     def growth(**variables: str) -> Finding:
         campaign = _campaign(bench, program, 1, RUNS, **variables)
@@ -76,7 +76,7 @@ def files(bench: Bench) -> Iterator[Finding]:
 
 
 def _growth(unit: str, readings: Sequence[Sequence[float]]) -> Finding:
-    """Each reading is a count, and the resident KiB by then."""
+    """Each reading is a count, and the resident KiB by then, less the libraries' pages."""
     total = readings[-1][0]
     first, tenth, half, last = (
         next(kib for count, kib in readings if count >= share * total) / 1024

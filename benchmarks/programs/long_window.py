@@ -1,6 +1,6 @@
 """One window as a rank meters and stores it, with no pause: long_window.py SHARD SAMPLES.
 
-It prints the samples stored so far and its resident KiB, after each batch.
+It prints the samples stored so far and its own resident KiB, after each batch.
 """
 
 import re
@@ -29,7 +29,7 @@ def main(path: Path, wanted: int) -> None:
         nonlocal stored
         shard.add_samples(Run(0, 0, 0, 0), samples)
         stored += len(samples)
-        print(stored, *re.findall(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text()))
+        print(stored, *re.findall(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text()))
 
     header = ShardHeader(0, 1, 0, "", gpu.uuid, gpu.name, gpu.backend)
     meter = Meter(gpu, Sampling(_NO_PAUSE_S, tuple(SENSORS)), store, HostCounters())
