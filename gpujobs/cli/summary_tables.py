@@ -1,5 +1,6 @@
 """Cut the summary into the tables that people read. Of many devices, only the telling ones stay."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -136,12 +137,14 @@ class _Columns:
             for note in notes.split(NOTE_SEPARATOR) if notes else ():
                 about.setdefault(note, []).append(place)
         is_pooled, notes = bool(self.nodes(places)), []
+        counts = Counter(self._kind[places].tolist())
         for note, rows in about.items():
             kind = self._kind[rows[0]]  # a whole job's row repeats the notes of its devices
             own = self.of_kind(np.array(rows), kind)
-            is_of_all = len(own) == len(self.of_kind(places, kind))
-            names = [] if is_of_all else [self._name(place, is_pooled) for place in own]
-            notes.append(f"{some(names)}: {note}" if names else note)
+            if len(own) == counts[kind]:
+                notes.append(note)
+            else:
+                notes.append(f"{some([self._name(place, is_pooled) for place in own])}: {note}")
         summed = self._runs[self.of_kind(places, "sum")]
         if len(partial := summed[(summed > 0) & (summed < self._runs[places].max())]):
             whose = f"on {len(partial)} node(s), the sum" if is_pooled else "the sum"
