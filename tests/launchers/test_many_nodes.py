@@ -1,18 +1,16 @@
 """The submitter's side of a large machine, which scripts play in place of Slurm's programs."""
 
-import os
-import sys
 import time
 from pathlib import Path
 
 import pytest
 
-import gpujobs
 from gpujobs.cli import resume, sweep
 from gpujobs.cli.progress import Progress
 from gpujobs.launchers.follow import Follower
 from gpujobs.store.attempt import Attempt
 from gpujobs.store.campaign import CampaignFolder
+from tests.rig.counting import lines_run
 from tests.rig.programs import install
 
 SWEEP = ["-m", "launcher=slurm", "power_limit=default,70%", "repeats=2", "seed=1", "wait=false"]
@@ -31,24 +29,6 @@ def cluster(user, monkeypatch):
     monkeypatch.setenv("PATH", user.environment["PATH"])
     monkeypatch.chdir(user.home)
     return lambda nodes: monkeypatch.setenv("NODES", str(nodes))
-
-
-def lines_run_by(work):
-    """How many lines of gpujobs it executes, which is the same on any machine."""
-    lines, ours = 0, os.fspath(Path(gpujobs.__file__).parent)
-
-    def trace(frame, event, _):
-        nonlocal lines
-        lines += event == "line"
-        return trace if frame.f_code.co_filename.startswith(ours) else None
-
-    before = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        work()
-    finally:
-        sys.settrace(before)
-    return lines
 
 
 def follower_of(folder):
@@ -73,7 +53,7 @@ def test_each_further_node_adds_the_same_work_from_planning_to_resuming(cluster,
     lines = []
     for nodes in (2, 10, 20, 30):  # the first only loads the modules
         cluster(nodes)
-        lines.append(lines_run_by(lambda nodes=nodes: submit_follow_and_resume(nodes)))
+        lines.append(lines_run(submit_follow_and_resume, nodes))
     assert lines[3] - lines[2] == lines[2] - lines[1] > 0
 
 

@@ -16,6 +16,7 @@ from gpujobs.store.submission import Batch, Request, Submission, Submitter
 from gpujobs.team import Seat
 from gpujobs.worker.census import Claim, Company, Place, View, companies, places, seat_lists
 from tests.rig.campaigns import new_campaign
+from tests.rig.counting import lines_run
 
 PER_NODE = 4
 # Notes what ranks open or list in the campaign's folder.
@@ -46,28 +47,12 @@ def seat(rank):
     return Seat(rank, host(rank), host(rank), {"GPUJOBS_DEVICE": f"GPU-{rank:04}"}, {}, ())
 
 
-def lines_run(function, *arguments):
-    lines = Counter()
-
-    def trace(frame, event, _):
-        lines[event] += 1
-        return trace
-
-    earlier = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        function(*arguments)
-    finally:
-        sys.settrace(earlier)
-    return lines["line"]
-
-
 @pytest.mark.parametrize(
     ("dealer", "word"), [(places, view), (companies, claim), (seat_lists, seat)]
 )
 def test_rank_0s_work_grows_as_the_job_does_and_the_others_hear_no_more(dealer, word):
     few, many = ([word(rank) for rank in range(ranks)] for ranks in (512, 4096))
-    assert lines_run(dealer, many) <= 8 * lines_run(dealer, few)
+    assert 0 < lines_run(dealer, many) <= 8 * lines_run(dealer, few)
     longest = [max(len(pickle.dumps(told)) for told in dealer(job)[1:]) for job in (few, many)]
     assert longest[0] == longest[1]
 
