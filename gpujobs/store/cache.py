@@ -39,7 +39,7 @@ class Cache:
         return self._key is not None
 
     def get(self, name: str) -> Arrays | None:
-        """Ask before reading any shard, so that what is put is never older than its key."""
+        """Ask before reading any shard, so that a change during the reading is noticed."""
         if self._key:
             with suppress(*_DAMAGE), self._path(name).open("rb") as file:
                 entry = np.lib.npyio.NpzFile(file)
@@ -48,7 +48,7 @@ class Cache:
         return None
 
     def put(self, name: str, arrays: Arrays) -> None:
-        if not self._key:
+        if not self._key or self._key != self._present_key():  # it changed while it was read
             return
         path, entry = self._path(name), {_KEY: np.frombuffer(self._key, np.uint8), **arrays}
         with suppress(OSError):
@@ -68,6 +68,9 @@ class Cache:
 
     @cached_property
     def _key(self) -> bytes | None:
+        return self._present_key()
+
+    def _present_key(self) -> bytes | None:
         """None unless the campaign is large, and at rest."""
         shards = [shard for attempt in self._folder.attempts() for shard in attempt.shards()]
         if len(shards) < MIN_SHARDS:

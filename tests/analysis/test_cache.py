@@ -87,6 +87,15 @@ def test_a_lost_shard_and_a_later_attempt_are_both_seen(large):
     assert total(large) == MIN_SHARDS
 
 
+def test_an_attempt_that_came_during_the_reading_and_went_again_leaves_no_figure(large):
+    campaign = load(large)
+    assert campaign._cache.is_in_use
+    later = write_attempt(campaign._folder, [[1, 1]] * MIN_SHARDS)
+    campaign.summary()
+    shutil.rmtree(later.folder)
+    assert total(large) == 150 * MIN_SHARDS
+
+
 def test_nothing_is_kept_while_a_shard_is_changing(large):
     os.utime(shard_of(large, 7), (4e9, 4e9))
     assert (total(large), (large / "cache").exists()) == (150 * MIN_SHARDS, False)
