@@ -19,7 +19,7 @@ def cached(cache: Cache, name: str, make: Callable[[], pd.DataFrame]) -> pd.Data
     if (arrays := cache.get(name)) is not None:
         return _frame(arrays)
     frame = make()
-    if cache.is_in_use:
+    if cache.may_put:
         cache.put(name, _arrays(frame))
     return frame
 
@@ -28,7 +28,7 @@ def cached_json(cache: Cache, name: str, make: Callable[[], Any]) -> Any:
     if (arrays := cache.get(name)) is not None:
         return json.loads(arrays["json"].tobytes())
     content = make()
-    if cache.is_in_use:
+    if cache.may_put:
         cache.put(name, {"json": _as_json(content)})
     return content
 

@@ -15,8 +15,6 @@ from gpujobs.store.plan import Label
 from gpujobs.store.run_states import JobState, run_states
 from gpujobs.store.verdicts import Verdict, Verdicts
 
-_RUN_COLUMNS = ["run_id", "status", "reason", "job_id", "block", "attempt", "repeat", "job", "cell"]
-
 
 class Measured:
     def __init__(self, folder: CampaignFolder, news: Mapping[int, JobState], kept: Cache) -> None:
@@ -35,21 +33,20 @@ class Measured:
     def runs(self) -> pd.DataFrame:
         launches = self._folder.launches()
         states = run_states(self._folder, launches, self.verdicts.by_run, self._news)
-        rows = [
-            (
-                run.run_id,
-                status,
-                reason,
-                job_id,
-                run.block,
-                attempt,
-                run.repeat,
-                job.index,
-                run.cell,
-            )
+        return pd.DataFrame(
+            {
+                "run_id": run.run_id,
+                "status": status,
+                "reason": reason,
+                "job_id": job_id,
+                "block": run.block,
+                "attempt": attempt,
+                "repeat": run.repeat,
+                "job": job.index,
+                "cell": run.cell,
+            }
             for job, run, status, reason, attempt, job_id in states
-        ]
-        return pd.DataFrame(rows, columns=_RUN_COLUMNS)
+        )
 
     @cached_property
     def results(self) -> pd.DataFrame:

@@ -21,8 +21,7 @@ _COLUMNS = [
 
 def summary_table(devices: pd.DataFrame, totals: pd.DataFrame) -> pd.DataFrame:
     """Sums are made run by run, in `totals`, before repeats are averaged here."""
-    models = devices[["run_id", "device_name"]].drop_duplicates().sort_values("device_name")
-    hardware = joined(models.groupby("run_id")["device_name"], " + ".join).rename("hardware")
+    hardware = hardware_of_runs(devices)
     devices = devices.join(hardware, on="run_id").rename(columns={"mean_power_w": "power_w"})
     per_device = ["host", "device", "device_name"], ["enforced_limit_w"]
     is_own = devices["scope"] == Scope.DEVICE
@@ -61,6 +60,13 @@ def summary_table(devices: pd.DataFrame, totals: pd.DataFrame) -> pd.DataFrame:
     rows = rows.merge(in_order.assign(series=range(len(in_order))), on=_SERIES)
     rows = rows.sort_values(["cell", "series"], kind="stable", ignore_index=True)
     return with_peaks(rows[_COLUMNS])
+
+
+def hardware_of_runs(devices: pd.DataFrame) -> "pd.Series[str]":
+    """The models that each run_id ran on, as in "A + B"."""
+    names = devices.groupby("run_id")["device_name"]
+    hardware: pd.Series[str] = joined(names, lambda models: " + ".join(sorted(models)))
+    return hardware.rename("hardware")
 
 
 def _over_repeats(

@@ -23,7 +23,7 @@ def decoded(texts: NDArray[np.object_]) -> "pd.Series[str]":
 
 
 def joined(grouped: "SeriesGroupBy[str, Any]", join: Callable[[Sequence[str]], str]) -> Any:
-    """As `grouped.agg(join)` over each group's distinct texts, at a hundredth of the cost."""
+    """As `grouped.agg(join)` over each group's distinct texts, without a Series for each."""
     index = grouped.size().index
     codes, texts = pd.factorize(grouped.obj)
     pairs = pd.unique(grouped.ngroup().to_numpy() * len(texts) + codes)

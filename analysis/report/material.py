@@ -15,7 +15,7 @@ from gpujobs.analysis.answers.settings import setting_table
 from gpujobs.analysis.answers.wording import on_model, setting_name
 from gpujobs.analysis.campaign import Campaign
 from gpujobs.analysis.report.blocks import Text, absent
-from gpujobs.analysis.texts import joined
+from gpujobs.analysis.summary import hardware_of_runs
 from gpujobs.store.plan import DEFAULT, Label, cell_name
 from gpujobs.store.records import CPU_PREFIX, WALL_TIME
 
@@ -94,7 +94,7 @@ class Material:
         # A percentage is other watts on each model, so a run of several has only its label.
         as_given = list(map(setting_name, *map(about.pop, SETTING)))
         about["setting"] = about["setting"].where(of_run["setting"].nunique() == 1, as_given)
-        about["hardware"] = joined(of_run["device_name"], lambda own: " + ".join(sorted(own)))
+        about["hardware"] = hardware_of_runs(rows)
         names = {
             cell: self.workload(series_labels(self.figures.cells[cell]))
             for cell in about["cell"].unique()

@@ -92,15 +92,14 @@ class Standing:
         if self._plan.is_imported:
             yield from self.imports.explanations()
             return
-        untested = self._untested_nodes()
+        untested, every_cell = self._untested_nodes(), self._plan.cells.labels()
         for status in (Status.SKIPPED, Status.INTERRUPTED, Status.FAILED):
             by_reason: dict[str, list[RunState]] = {}
             for state in self.runs:
                 if state.status == status and state.job.placement.node not in untested:
                     by_reason.setdefault(state.reason, []).append(state)
             for reason, states in list(by_reason.items())[:_MAX_REASONS]:
-                which = _which(states, self._plan.cells.labels())
-                yield f"{len(states)} run(s) {status} ({which}): {reason}."
+                yield f"{len(states)} run(s) {status} ({_which(states, every_cell)}): {reason}."
             if len(by_reason) > _MAX_REASONS:
                 yield f"More runs {status} for other reasons: see `gpujobs export --table runs`."
         nodes_by_reason: dict[str, list[str]] = {}

@@ -35,8 +35,11 @@ class Cache:
         self._folder = folder
 
     @property
-    def is_in_use(self) -> bool:
-        return self._key is not None
+    def may_put(self) -> bool:
+        """Only the owner may, who could not delete a folder that root or a colleague made."""
+        with suppress(OSError):
+            return self._key is not None and self._folder.path.stat().st_uid == os.geteuid()
+        return False
 
     def get(self, name: str) -> Arrays | None:
         """Ask before reading any shard, so that a change during the reading is noticed."""
@@ -48,12 +51,11 @@ class Cache:
         return None
 
     def put(self, name: str, arrays: Arrays) -> None:
-        if not self._key or self._key != self._present_key():  # it changed while it was read
+        """Does nothing if the campaign changed while it was read."""
+        if not (self._key and self.may_put) or self._key != self._present_key():
             return
         path, entry = self._path(name), {_KEY: np.frombuffer(self._key, np.uint8), **arrays}
         with suppress(OSError):
-            if self._folder.path.stat().st_uid != os.geteuid():
-                return  # the owner could not delete a folder that root or a colleague made
             path.parent.mkdir(exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
                 np.savez(draft := Path(scratch, path.name), **entry)  # type: ignore[arg-type]

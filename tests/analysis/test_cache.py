@@ -89,7 +89,7 @@ def test_a_lost_shard_and_a_later_attempt_are_both_seen(large):
 
 def test_an_attempt_that_came_during_the_reading_and_went_again_leaves_no_figure(large):
     campaign = load(large)
-    assert campaign._cache.is_in_use
+    assert campaign._cache.may_put
     later = write_attempt(campaign._folder, [[1, 1]] * MIN_SHARDS)
     campaign.summary()
     shutil.rmtree(later.folder)
