@@ -10,7 +10,7 @@ import re
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import h5py
@@ -97,7 +97,7 @@ def _gpus(bench: Bench, count: int) -> dict[str, str]:
 
 def _campaign(
     bench: Bench,
-    program: dict[str, object],
+    program: Mapping[str, object],
     ranks: int,
     repeats: int,
     *settings: str,
@@ -105,7 +105,7 @@ def _campaign(
 ) -> Path:
     folder = bench.new_folder()
     (folder / "benchmark").mkdir()
-    (folder / "benchmark/program.yaml").write_text(json.dumps({"defaults": ["command"]} | program))
+    (folder / "benchmark/program.yaml").write_text(json.dumps({"defaults": ["command"], **program}))
     campaign = folder / "campaign"
     bench.run(
         *(script("gpujobs"), "--config-dir", folder, "benchmark=program", "backend=cuda"),
