@@ -1,9 +1,10 @@
-"""Usage: held_memory.py SHARD, with PYTHONMALLOC=malloc and a GPU to read.
+"""Usage: held_memory.py SHARD, with a GPU to read and the allocators' caches off.
 
 Prints the bytes that a rank gains from a long window, from storing its like, and from many runs.
 """
 
 import ctypes
+import gc
 import sys
 import time
 from pathlib import Path
@@ -27,6 +28,7 @@ BATCH = [(0.5,) * (1 + len(SENSORS))] * 600
 
 def held_bytes():
     """Python's and HDF5's. Resident size would also count what was freed."""
+    gc.collect()  # empties Python's free lists, whose length depends on the threads' timing
     counts = libc.mallinfo2().all
     return counts[4] + counts[7]  # mapped, and in the heap
 
@@ -54,7 +56,7 @@ def ran(runs):
         shard.add_result(Run(run_id, 0, 0, 0), SimpleNamespace(config={}), result)
 
 
-for work, first, then in ((metered, 600, 6000), (stored, 500_000, 500_000), (ran, 100, 200)):
+for work, first, then in ((metered, 600, 30_000), (stored, 500_000, 500_000), (ran, 100, 200)):
     kept = work(first)
     before = held_bytes()
     kept = work(then)

@@ -115,9 +115,11 @@ def test_a_jobs_order_is_no_longer_for_1024_nodes_and_a_resume_voids_only_its_ow
 
 def test_memory_is_flat_over_a_million_samples_and_many_runs(user, gpus):
     command = [sys.executable, Path(__file__).with_name("held_memory.py"), user.home / "rank0.h5"]
-    printed = subprocess.check_output(command, env=user.environment | {"PYTHONMALLOC": "malloc"})
+    # Freed memory in these caches counts as held, and its amount depends on the threads' timing.
+    no_caches = {"PYTHONMALLOC": "malloc", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    printed = subprocess.check_output(command, env=user.environment | no_caches)
     metering, storing, running = map(int, printed.split())
-    assert metering < 6000 * 4  # half of what a pointer for each sample would take
+    assert metering < 24_000  # over 30,000 samples; a queue's spare blocks can take 9,000
     assert storing < 100_000  # over the second half of the million
     assert running < 300_000  # whose notes alone are 400,000 bytes
 
