@@ -48,15 +48,9 @@ def runs(bench: Bench) -> Iterator[Finding]:
     """The program of each run reports its rank's memory."""
     metrics = {"resident": {"pattern": r"RssAnon:\s*(\d+)", "unit": "KiB"}}
     program = {"command": "grep RssAnon /proc/$PPID/status", "shell": True, "metrics": metrics}
-
-    def growth(**variables: str) -> Finding:
-        campaign = _campaign(bench, program, 1, RUNS, **variables)
-        resident_kib = load(campaign).per_device().query("metric == 'resident'")["value"]
-        return _growth("runs", list(enumerate(resident_kib, 1)))
-
-    # UCX, in the MPI library, keeps a note of each thread that has ended. That is shown apart.
-    yield growth(UCX_RCACHE_ENABLE="no")
-    print(f"  With UCX's registration cache on, as it is by default: {growth().figure}", flush=True)
+    campaign = _campaign(bench, program, 1, RUNS)
+    resident_kib = load(campaign).per_device().query("metric == 'resident'")["value"]
+    yield _growth("runs", list(enumerate(resident_kib, 1)))
 
 
 def files(bench: Bench) -> Iterator[Finding]:
@@ -101,7 +95,6 @@ def _campaign(
     ranks: int,
     repeats: int,
     *settings: str,
-    **variables: str,
 ) -> Path:
     folder = bench.new_folder()
     (folder / "benchmark").mkdir()
@@ -110,7 +103,7 @@ def _campaign(
     bench.run(
         *(script("gpujobs"), "--config-dir", folder, "benchmark=program", "backend=cuda"),
         *(f"repeats={repeats}", "warmup=0", f"output={campaign}", *settings),
-        variables=_gpus(bench, ranks) | variables,
+        variables=_gpus(bench, ranks),
     )
     if (results := len(load(campaign).per_device().query("primary"))) < ranks * repeats:
         raise NotMeasured(f"{ranks} ranks gave {results} results in {repeats} runs")

@@ -4,14 +4,15 @@ import os
 import re
 import signal
 import subprocess
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
+from gpujobs.background import in_background
 from gpujobs.credentials import hidden
 from gpujobs.errors import RunFailed
 from gpujobs.machine import kill_processes_with, pids_since, processes_with
@@ -72,7 +73,6 @@ class Spawner:
 class Child:
     def __init__(self, spawner: Spawner, command: Sequence[str]) -> None:
         self._spawner = spawner
-        self._exited = threading.Event()
         logs = [spawner.log, *filter(None, [spawner.error_log])]
         self._offsets = {log: log.stat().st_size if log.exists() else 0 for log in reversed(logs)}
         self._log_failure: OSError | None = None
@@ -91,12 +91,12 @@ class Child:
             )
         except OSError as error:
             raise RunFailed(f"cannot start {command[0]}: {error.strerror}") from error
-        self._copiers = [
-            threading.Thread(target=self._copy_output, args=pair, daemon=True)
-            for pair in zip((self._process.stdout, self._process.stderr), logs, strict=False)
+        self._exited = in_background(self._note_exit)
+        pipes = filter(None, (self._process.stdout, self._process.stderr))
+        self._copied = [
+            in_background(partial(self._copy_output, pipe, log))
+            for pipe, log in zip(pipes, logs, strict=True)
         ]
-        for thread in (*self._copiers, threading.Thread(target=self._note_exit, daemon=True)):
-            thread.start()
 
     @property
     def has_ended(self) -> bool:
@@ -112,8 +112,8 @@ class Child:
                 late = f"it was still running at the timeout of {timeout_s:g} s"
                 raise RunFailed(late + self._where_else_to_look())
         self.close()
-        for copier in self._copiers:
-            copier.join(_DRAIN_S)  # bounded, since a daemon that got away may hold the pipe
+        for copied in self._copied:
+            copied.wait(_DRAIN_S)  # bounded, since a daemon that got away may hold the pipe
         if self._log_failure:
             raise RunFailed(f"its output could not be logged: {self._log_failure.strerror}")
         status = self._process.returncode
@@ -178,4 +178,3 @@ class Child:
         with suppress(ChildProcessError):
             os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOWAIT)
         self.end_s = time.monotonic()
-        self._exited.set()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from math import nan
 
+from gpujobs.background import in_background
 from gpujobs.devices.base import Device, Sharing, Unavailable
 from gpujobs.devices.host import HostCounters
 from gpujobs.devices.limits import enforced_limit_w
@@ -58,12 +59,11 @@ class Meter:
         if self._device.sharing == Sharing.FOLLOWS:  # only now is the other rank sure to be done
             self.followed_limit_w = enforced_limit_w(self._device)
         done = threading.Event()
-        thread = threading.Thread(target=self._sample_until, args=(done,), daemon=True)
         first_j = self._read("energy_counter_j")
         self._counter.add(time.monotonic(), first_j)
         for tally in (self.cpu, self.node):
             tally.open()
-        thread.start()
+        sampled = in_background(lambda: self._sample_until(done))
         try:
             yield
         finally:
@@ -71,7 +71,7 @@ class Meter:
         for tally in (self.cpu, self.node):
             tally.close()
         last_j, last_s = self._read("energy_counter_j"), time.monotonic()
-        thread.join(_LAST_SAMPLE_PATIENCE_S)
+        sampled.wait(_LAST_SAMPLE_PATIENCE_S)
         self._raise_failure()
         self._counter.add(last_s, last_j)
         self._counter_covers_window = not math.isnan(first_j + last_j)
