@@ -53,11 +53,24 @@ class Header:
     def cells(self, line: str) -> list[str]:
         return _split(line, self.separator)
 
-    def row(self, line: str) -> "Row":
+    def row(self, line: str, name_column: str) -> "Row":
+        """Half a name would be taken for another thing's, or hide its row."""
         cells = self.cells(line)
+        if self._column_left_open(line) == name_column:
+            raise InputError(
+                "a quoted name does not end on its line. Is the file cut short? If not, take the "
+                "line break out of the name."
+            )
         if self.separator == _ALIGNED and len(cells) > len(self.names):
             cells[len(self.names) - 1] = cells[-1]  # a column before the name has gaps of its own
         return Row(zip(self.names, cells, strict=False))
+
+    def _column_left_open(self, line: str) -> str | None:
+        if self.separator == _ALIGNED or not line.count('"') % 2:
+            return None
+        count = len(self.cells(line))
+        is_open = len(self.cells(line + self.separator)) == count
+        return self.names[count - 1] if is_open and count <= len(self.names) else None
 
 
 class Row(dict[str, str]):

@@ -60,7 +60,7 @@ def _rows(source: Iterable[str]) -> Iterator[tuple[object, timings.Timing]]:
             # ncu quotes every cell, which tells its rows from a CSV that the program prints.
             quote = '"' if line.startswith('"') else ""
         elif header and quote in line and header.separator in line:
-            row = header.row(line)
+            row = header.row(line, _KERNEL)
             if _is_launch(header, row):
                 calls = figures.whole(row.get("invocations", "1"))
                 seconds = calls * _duration_s(header, units, row)

@@ -65,7 +65,7 @@ def read(lines: Iterable[str]) -> list[ProfileEntry]:
                 if len(reports) > MAX_REPORTS:
                     raise InputError(f"there are over {MAX_REPORTS} tables, the limit.")
             elif current and not _RULE.fullmatch(line):
-                row = current.header.row(line)
+                row = current.header.row(line, current.name)
                 if row.has_figure(current.share, current.time, current.count):
                     current.add(row)
                 elif not row.is_blank() and (after_blank or len(row) > 3):

@@ -30,7 +30,7 @@ def recognises(head: Sequence[str]) -> bool:
 
 def _row(header: Header, line: str) -> Row:
     if header.separator.strip(" "):
-        return header.row(line)
+        return header.row(line, "name")
     if not (match := _TEXT_ROW.match(line.strip())):
         return Row(name=line.strip())
     cells = match["cells"].split(maxsplit=len(_TEXT_COLUMNS) - 1)

@@ -62,6 +62,21 @@ def test_a_file_that_is_cut_short_is_refused(name, kept, cut_at, message):
         read(kind_of(name), [*lines, last[:cut_at]])
 
 
+@pytest.mark.parametrize("name", [*TABLES, "ncu_details.log"])
+@pytest.mark.parametrize("rest", [slice(0), slice(None)], ids=["cut short", "line break"])
+def test_half_a_name_is_refused(name, rest):
+    before, _, after = "\n".join(fixture(name)).partition("float *)")
+    lines = before.split("\n")
+    with pytest.raises(InputError, match=f"^line {len(lines)}: a quoted name does not end"):
+        read(kind_of(name), lines + after.split("\n")[rest])
+
+
+def test_a_lone_quote_outside_a_name_or_within_one_is_no_fault():
+    lines = fixture("ncu_details.log")
+    assert ncu.read([*lines, lines[-1][:-1], 'and more, advice"', '"so, far']) == ncu.read(lines)
+    assert figure(rocprof.read(["Name,Calls,TotalDurationNs", 'a"b,2,5']), "calls") == {'a"b': 2}
+
+
 def test_nsys_lists_kernels_before_calls_and_keeps_cut_names_apart():
     assert list(figure(nsys.read(fixture("nsys.txt")), "time").items()) == [
         (STEP, 0.003),
