@@ -24,6 +24,8 @@ from gpujobs import analysis
 from gpujobs.analysis.answers.choice import Verdict
 from gpujobs.analysis.answers.shifts import Shift
 from gpujobs.analysis.answers.slow_devices import Finding
+from gpujobs.benchmarks.allreduce.benchmark import bandwidths
+from gpujobs.benchmarks.dynamics.benchmark import speed
 from gpujobs.benchmarks.kernels import KERNELS
 from gpujobs.cli import COMMANDS, parse_fah_log
 from gpujobs.doctor import Health
@@ -36,6 +38,7 @@ from gpujobs.plan.compose import Sweep
 from gpujobs.plan.hydra_loader import Loader
 from gpujobs.store.records import Flag, Scope, Status
 from tests.released.commands import typed
+from tests.released.manual import names, sections
 from tests.released.tables import answers, tables
 
 ROOT = Path(__file__).parents[2]
@@ -273,9 +276,20 @@ def _others(stored):
     for name, kernel in KERNELS.items():
         for precision, metric in kernel.metrics.items():
             yield Offer("metrics", name, metric, f"in {precision}, as {kernel.unit}")
+    for name, metrics in (("allreduce", bandwidths(1, 2)), ("openmm", [speed(1, 1)])):
+        yield from (Offer("metrics", name, each.metric, f"as {each.unit}") for each in metrics)
+    yield from _context_keys()
     with patch("builtins.print") as shown:
         parse_fah_log.main([str(ROOT / "tests/formats/fixtures/fah.log")])
     for key, _ in _flat(json.loads(shown.call_args.args[0])):
         yield Offer("json", "parse_fah_log", key)
     document = json.loads(typed("export", stored / "simulated", "--format", "gbench").stdout)
     yield from (Offer("json", "gbench", key) for row in document["benchmarks"] for key in row)
+
+
+def _context_keys():
+    """No one machine has them all, so these are the manual's that the probes' source still has."""
+    probes = [*ROOT.glob("gpujobs/context/*.py"), ROOT / "gpujobs/worker/context.py"]
+    source = "".join(path.read_text() for path in probes)
+    for keys, _ in sections("context.md")["What is recorded"]:
+        yield from (Offer("json", "context", key) for key in names(keys) if f'"{key}"' in source)

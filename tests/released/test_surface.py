@@ -27,7 +27,8 @@ def with_its_choices(name):
 def test_all_that_was_released_is_still_offered_and_the_manual_names_all_that_is(release, tmp_path):
     offered = offers(unpacked(release, tmp_path / "stored"))
     promised = (release / "surface.txt").read_text().splitlines()
-    named, pages = set(named_in_the_reference()), (DOCS / "kernels.md", DOCS / "suite.md")
+    named = set(named_in_the_reference())
+    pages = (DOCS / "kernels.md").read_text() + (DOCS / "suite.md").read_text()
     listed = {o[:3] for o in offered if o.section[0].isupper()}
     listed |= {(section, subject, "") for section, subject, _ in listed}
     metrics = {o.name for o in offered if o.section == "metrics"}
@@ -35,7 +36,7 @@ def test_all_that_was_released_is_still_offered_and_the_manual_names_all_that_is
         "released, but gone or changed": set(promised) - set(map(str, offered)),
         "offered, but not in the reference": listed - named,
         "in the reference, but not offered": named - listed,
-        "metrics that no page names": metrics - {n for p in pages for n in names(p.read_text())},
+        "metrics that no page names": {metric for metric in metrics if f"`{metric}`" not in pages},
     }
     if told := [f"{fault}: {each}" for fault, found in faults.items() for each in sorted(found)]:
         pytest.fail("\n".join(told), pytrace=False)

@@ -23,6 +23,13 @@ _OPENMM_PRECISIONS = {"fp32": "mixed", "fp64": "double"}
 _DAY_S = 86_400
 
 
+def speed(simulated_ns: float, seconds: float) -> Metric:
+    per_day = simulated_ns / seconds * _DAY_S
+    return Metric(
+        "ns_per_day", "ns/day", per_day, summable=True, higher_is_better=True, primary=True
+    )
+
+
 def require_support(platform: str, precision: str, environment: Mapping[str, str]) -> None:
     """Raise RunSkipped unless the platform would compute on the device that is metered."""
     device = environment["GPUJOBS_DEVICE"]
@@ -105,11 +112,7 @@ class DynamicsTrial(Trial):
     def outcome(self) -> Outcome:
         self._remote.ask("verify")
         start_s, end_s, simulated_ns = (self._window[key] for key in ("start_s", "end_s", "work"))
-        per_day = simulated_ns / (end_s - start_s) * _DAY_S
-        speed = Metric(
-            "ns_per_day", "ns/day", per_day, summable=True, higher_is_better=True, primary=True
-        )
-        return Outcome(start_s, end_s, simulated_ns, [speed])
+        return Outcome(start_s, end_s, simulated_ns, [speed(simulated_ns, end_s - start_s)])
 
     def finish(self) -> None:
         self._remote.finish()
