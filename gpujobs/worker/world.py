@@ -87,16 +87,11 @@ class World:
         self._complete(self._runs.Ibarrier())
 
     def deal(self, value: T, dealer: Callable[[list[T]], list[U]]) -> U:
-        """Rank 0 gets every rank's value, and answers each. So only its share grows with the job.
-
-        It blocks briefly, so use it only while no device is altered.
-        """
-        self.barrier()
-        values, answers = self._runs.gather(value), None
+        """Rank 0 gets every rank's value, and answers each. Only its share grows with the job."""
+        values = self._gather(value)
         with self.checking():
-            answers = dealer(values) if values else None
-        answer: U = self._runs.scatter(answers)
-        return answer
+            answers = dealer(values) if values else []
+        return self._scatter(answers)
 
     @contextmanager
     def checking(self) -> Iterator[None]:
@@ -145,6 +140,24 @@ class World:
         anyone_stopped = np.empty_like(mine)
         request = self._stops.Iallreduce(mine, anyone_stopped, MPI.MAX)
         return _completes_within(request, _LEAVE_PATIENCE_S) and not anyone_stopped[0]
+
+    def _gather(self, value: T) -> list[T]:
+        """Every rank's on rank 0, and none on the others. mpi4py's own gather would block."""
+        mine = pickle.dumps(value)
+        lengths = np.zeros(0 if self.rank else self.size, int)
+        self._complete(self._runs.Igather(np.array([len(mine)]), lengths))
+        packed = np.empty(lengths.sum(), np.uint8)
+        self._complete(self._runs.Igatherv(mine, [packed, lengths.tolist(), MPI.BYTE]))
+        return [pickle.loads(piece.data) for piece in np.split(packed, lengths.cumsum())[:-1]]
+
+    def _scatter(self, values: list[U]) -> U:
+        pieces = [pickle.dumps(value) for value in values]
+        lengths, length = [len(piece) for piece in pieces], np.zeros(1, int)
+        self._complete(self._runs.Iscatter(np.array(lengths, int), length))
+        mine = bytearray(int(length[0]))
+        self._complete(self._runs.Iscatterv([b"".join(pieces), lengths, MPI.BYTE], mine))
+        value: U = pickle.loads(mine)
+        return value
 
     def _complete(self, request: MPI.Request, idle: Callable[[], None] = lambda: None) -> None:
         long_from_s = time.monotonic() + 1
