@@ -129,6 +129,8 @@ class _Columns:
                 for rank in wanted:
                     yield at[rank], f"{rank} {self._name(at[rank], is_pooled=True)}"
                 wanted = ["median"]
+        if self._kind[places[0]] == "job" and np.isnan(self._speed[places]).all():
+            yield places[0], self._name(places[0], is_pooled=True)  # or the table would be empty
 
     def notes(self, places: _Places) -> list[str]:
         """Each note once, naming its devices or nodes unless it is about all of them."""

@@ -34,7 +34,7 @@ def for_people(summary: pd.DataFrame, is_by_node: bool) -> Iterator[str]:
     if len(tables) >= _MIN_TABLES_FOR_A_GLANCE:
         words = [label for label in (*labels, "hardware") if not (is_pooled and label == "node")]
         varying = [word for word in words if summary[word].nunique() > 1]
-        medians = " (sum and mean are medians over nodes)" if is_pooled else ""
+        medians = " (sum and mean are medians over the nodes that have one)" if is_pooled else ""
         yield f"At a glance{medians}, without the notes above:"
         yield from (f"  {line}" for line in _at_a_glance(tables, [*varying, "metric", "unit"]))
         yield ""

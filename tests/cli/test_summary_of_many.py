@@ -1,5 +1,6 @@
 """The summary of more devices than anybody reads."""
 
+import math
 import subprocess
 import sys
 from dataclasses import replace
@@ -92,6 +93,13 @@ def test_each_nodes_figure_and_note_is_named_as_its_own(tmp_path, capsys):
     assert " sum (" not in times
     assert "slowest whole job (n0) 50.00" in steps
     assert "Note: whole job (n3): it was hot." in steps
+
+
+def test_a_figure_that_no_node_has_is_shown_as_missing(tmp_path, capsys):
+    of_job = replace(rate(math.nan), metric="steps", scope=Scope.JOB, primary=False)
+    fleet = write_fleet(tmp_path, lambda node, rank: [(RESULT, [rate(100), of_job])] * 2)
+    steps = "\n".join(printed(fleet, capsys)).split("\n\n")[1]
+    assert "\nwhole job (n0) - " in steps
 
 
 def test_the_glance_has_no_column_of_dashes(tmp_path, capsys):
