@@ -56,21 +56,24 @@ class Header:
     def row(self, line: str, name_column: str) -> "Row":
         """Half a name would be taken for another thing's, or hide its row."""
         cells = self.cells(line)
-        if self._column_left_open(line) == name_column:
+        if self._ends_within(name_column, line, cells):
             raise InputError(
                 "a quoted name does not end on its line. Is the file cut short? If not, take the "
-                "line break out of the name."
+                "line break out of the name, or remove the line if it is not the profiler's."
             )
         if self.separator == _ALIGNED and len(cells) > len(self.names):
             cells[len(self.names) - 1] = cells[-1]  # a column before the name has gaps of its own
         return Row(zip(self.names, cells, strict=False))
 
-    def _column_left_open(self, line: str) -> str | None:
+    def _ends_within(self, column: str, line: str, cells: list[str]) -> bool:
         if self.separator == _ALIGNED or not line.count('"') % 2:
-            return None
-        count = len(self.cells(line))
-        is_open = len(self.cells(line + self.separator)) == count
-        return self.names[count - 1] if is_open and count <= len(self.names) else None
+            return False
+        before = cells[:-1]
+        return (
+            self.names[len(before) : len(cells)] == (column,)
+            and (not before or any(cell[:1].isdigit() for cell in before))  # or it is other output
+            and len(self.cells(line + self.separator)) == len(cells)  # the quote is still open
+        )
 
 
 class Row(dict[str, str]):

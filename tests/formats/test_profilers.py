@@ -73,7 +73,9 @@ def test_half_a_name_is_refused(name, rest):
 
 def test_a_lone_quote_outside_a_name_or_within_one_is_no_fault():
     lines = fixture("ncu_details.log")
-    assert ncu.read([*lines, lines[-1][:-1], 'and more, advice"', '"so, far']) == ncu.read(lines)
+    assert ncu.read(
+        [*lines, lines[-1][:-1], 'and more, advice"', '"so, far', 'a,b,c,d,"e']
+    ) == ncu.read(lines)
     assert figure(rocprof.read(["Name,Calls,TotalDurationNs", 'a"b,2,5']), "calls") == {'a"b': 2}
 
 
