@@ -17,7 +17,7 @@ def test_doctor_checks_a_plain_machine_and_leaves_nothing_behind(user):
 
 def test_doctor_names_each_fault_with_its_fix(user, gpus):
     (user.home / "singletons").write_text('shift 2; "$@"; "$@"')
-    gpus.switch(LOST="1:0", UNSUPPORTED="energy")
+    gpus.switch(LOST=1, UNSUPPORTED="energy")
     settings = ("launcher.mpiexec=[sh,singletons]", "output=/proc/nowhere")
     done = user.type("doctor", *settings, "--format", "json")
     found = findings(done)

@@ -3,12 +3,11 @@
 import os
 import shutil
 import signal
-import sys
 
 import pytest
 
 from gpujobs.analysis import load
-from tests.rig.user import STARTED_BY_S, wait_until
+from tests.rig.user import wait_until
 
 STALLS = "echo $PPID >>ran; [ $(wc -l <ran) != 3 ] || exec sleep 200"
 
@@ -119,13 +118,15 @@ def test_a_hung_built_in_benchmark_costs_only_its_run(user):
 
 
 def test_a_gpu_that_drops_out_for_a_while_costs_only_the_run_that_it_was_in(user, gpus):
-    gpus.switch(GPUS=2)
-    epoch_s = gpus.ask("lib.standinEpoch()")
-    # In the first run, rank 0 holds the others at the barrier until GPU 1 is back.
-    lost_s, back_s = STARTED_BY_S, STARTED_BY_S + 2
-    wait = f"import time; time.sleep(max(0, {epoch_s + back_s + 0.5} - time.monotonic()))"
-    app = user.app([sys.executable, "-c", wait])
-    done = user.run(*app, "repeats=2", expect=1, NVML_STANDIN_LOST=f"1:{lost_s}:{back_s}")
+    gpus.switch(GPUS=2, LOST=1, TRIGGER=user.home / "lost")
+    # GPU 1 is back once its rank has missed it. Until then, rank 0 holds up the next run.
+    script = """
+        [ -e back ] && exit
+        [ $GPUJOBS_RANK = 1 ] && touch lost && exec sleep 200
+        until grep -q 'failed:' campaign*/jobs/*/rank1.log; do sleep 0.05; done
+        mv lost back
+    """
+    done = user.run(*user.shell(script), "repeats=2", expect=1)
     runs = done.campaign.runs()
     assert list(runs["status"]) == ["failed", "ok"]
     assert "GPU is lost" in runs["reason"][0]

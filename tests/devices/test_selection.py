@@ -33,7 +33,7 @@ def test_caps_and_samples_follow_the_visible_gpus(user, gpus, form):
         ("[1]", {"CUDA_VISIBLE_DEVICES": "3,2"}, [2]),
         ("all", {"CUDA_VISIBLE_DEVICES": "2,9,1"}, [2]),
         ("all", {"NVML_STANDIN_VISIBLE": "2,3", "CUDA_VISIBLE_DEVICES": "0,1"}, [2, 3]),
-        ("[0,2]", {"NVML_STANDIN_LOST": "1:0"}, [0, 2]),
+        ("[0,2]", {"NVML_STANDIN_LOST": "1"}, [0, 2]),
     ],
 )
 def test_devices_picks_among_the_visible_gpus(user, gpus, devices, variables, numbers):
@@ -55,7 +55,7 @@ def test_a_gpu_can_be_chosen_by_uuid_and_keeps_its_name(user, gpus):
         ({}, "devices=5", "more than the 4 GPU(s) visible"),
         ({}, "devices=[4]", "indices up to 3"),
         ({}, "devices=[GPU-nothing]", "matches 0 of the GPUs"),
-        ({"LOST": "1:0"}, "devices=all", "leave it out with devices=[0,2,3]"),
+        ({"LOST": 1}, "devices=all", "leave it out with devices=[0,2,3]"),
         ({"INIT_ERROR": 9}, "backend=auto", "did not start: Driver Not Loaded"),
         ({"INIT_ERROR": 18}, "backend=auto", "pass backend=cpu"),
         ({"GPUS": 0}, "backend=cuda", "backend=cuda needs a GPU"),

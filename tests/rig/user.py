@@ -12,8 +12,6 @@ from gpujobs.analysis import load
 
 RIG = Path(__file__).parent
 QUICK = ("repeats=1", "warmup=0")
-# By then a small campaign is under way even on a crowded machine, so a timed fault may strike.
-STARTED_BY_S = 25
 
 
 @dataclass

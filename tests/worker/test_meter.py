@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from gpujobs.store.records import SENSORS
-from tests.rig.user import STARTED_BY_S
 
 SPIN = "import time\nend = time.monotonic() + 3\nwhile time.monotonic() < end: pass"
 
@@ -111,10 +110,9 @@ def test_a_counter_that_stands_still_gives_way_to_integrated_power_within_a_seco
 
 
 def test_a_counter_that_is_reset_during_the_run_gives_way_to_integrated_power(user, gpus):
-    gpus.switch(GPUS=1, HIGH_W=300, LOW_W=300, ENERGY_RESET=STARTED_BY_S)
-    epoch_s = gpus.ask("lib.standinEpoch()")
-    wait = f"import time; time.sleep({epoch_s + STARTED_BY_S + 1} - time.monotonic())"
-    (row,) = user.run(*user.app([sys.executable, "-c", wait])).campaign.per_device().itertuples()
+    gpus.switch(GPUS=1, HIGH_W=300, LOW_W=300, ENERGY_RESET=1, TRIGGER=user.home / "reset")
+    done = user.run(*user.shell("sleep 2; touch reset; sleep 2"))
+    (row,) = done.campaign.per_device().itertuples()
     assert (row.energy_source, row.mean_power_w) == ("integrated", pytest.approx(300))
     assert "counter went backwards" in row.note
 
@@ -173,8 +171,9 @@ def test_an_unreadable_sensor_is_nan_with_a_reason(user, gpus):
 
 def test_a_gpu_lost_during_a_run_fails_it_and_the_others_are_restored(user, gpus):
     gpus.switch(GPUS=2)
-    app = user.shell("sleep $((GPUJOBS_RANK * 200))")
-    done = user.run(*app, "power_limit=250", expect=1, NVML_STANDIN_LOST=f"1:{STARTED_BY_S}")
+    app = user.shell("[ $GPUJOBS_RANK = 0 ] || { touch lost; sleep 200; }")
+    fault = {"NVML_STANDIN_LOST": "1", "NVML_STANDIN_TRIGGER": str(user.home / "lost")}
+    done = user.run(*app, "power_limit=250", expect=1, **fault)
     (run,) = done.campaign.runs().itertuples()
     assert run.status == "failed"
     assert run.reason.startswith("rank 1 ")
