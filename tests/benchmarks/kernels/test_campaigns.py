@@ -4,23 +4,28 @@ import os
 import socket
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 from gpujobs.benchmarks.builtin_channel import Channel, Listener
 from tests.rig.user import RIG
 
-# Notes the time at which each child queues each copy on the stand-in.
+# Notes when each child queues each copy on the stand-in, and when it last recorded an event.
 WATCHER = """
 import os, sys
 if "gpujobs.benchmarks.builtin_child" in sys.orig_argv:
-    from cupy import standin
+    from cupy import cuda, standin
     import time
-    enqueue = standin.enqueue
+    enqueue, record, recorded_s = standin.enqueue, cuda.Event.record, 0
     log = open(os.path.join({folder!r}, "copies-" + os.environ["GPUJOBS_RANK"]), "a", buffering=1)
     def watched(launch, **counts):
-        print(time.monotonic(), file=log)
+        print(time.monotonic(), recorded_s, file=log)
         enqueue(launch, **counts)
-    standin.enqueue = watched
+    def noted(event):
+        global recorded_s
+        recorded_s = time.monotonic()
+        record(event)
+    standin.enqueue, cuda.Event.record = watched, noted
 """
 
 
@@ -41,12 +46,12 @@ def test_the_bus_is_measured_in_turns_and_then_together_and_only_that_is_summed(
     assert "precision" not in campaign.runs()
 
     # Each child's first copy is that of loading. Then rank 0 has the bus to itself for its turn.
-    first, second = (
-        list(map(float, (user.home / f"copies-{rank}").read_text().split()))[1:] for rank in (0, 1)
-    )
-    resumed_s = min(time_s for time_s in first if time_s > second[0])
-    assert second[0] - first[0] >= 0.2
-    assert resumed_s - second[0] >= 0.2
+    # A turn opens with the event before its first copy, which a busy machine can hold up.
+    first, second = (np.loadtxt(user.home / f"copies-{rank}")[1:] for rank in (0, 1))
+    (_, first_opened_s), (second_began_s, second_opened_s) = first[0], second[0]
+    resumed_s = min(time_s for time_s, _ in first if time_s > second_began_s)
+    assert 0 < first_opened_s <= second_began_s - 0.2
+    assert 0 < second_opened_s <= resumed_s - 0.2
 
 
 def test_a_sweep_runs_what_opencl_has_and_skips_the_rest_with_reasons(user):
