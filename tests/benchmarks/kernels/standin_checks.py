@@ -2,6 +2,7 @@
 
 import os
 import time
+from types import SimpleNamespace
 
 import cupy
 import numpy as np
@@ -20,6 +21,23 @@ def _fresh_stream():
     standin.lose_launch = None
 
 
+@pytest.fixture
+def clock(monkeypatch):
+    """Time passes only as launches run, so a crowded machine fits as many into a window."""
+    clock, enqueue = SimpleNamespace(now_s=time.monotonic(), launch_s=0.01), standin.enqueue
+
+    def timed(launch, **counts):
+        def run():
+            launch()
+            clock.now_s += clock.launch_s
+
+        enqueue(run, **counts)
+
+    monkeypatch.setattr(standin, "enqueue", timed)
+    monkeypatch.setattr(time, "monotonic", lambda: clock.now_s)
+    return clock
+
+
 class TestStandIn(LibraryContract):
     backend = "cuda"
 
@@ -29,13 +47,14 @@ class TestStandIn(LibraryContract):
         workload.run(0)
         assert_fails(workload)
 
-    def test_launches_that_add_up_show_if_one_of_many_is_lost(self):
+    def test_launches_that_add_up_show_if_one_of_many_is_lost(self, clock):
         for workload in map(self.small, ["maxflops", "memory_read", "scan"]):
             standin.lose_launch = standin.launched + 2
             assert workload.run(0.5).items_done[0] >= 2
             assert_fails(workload)
 
-    def test_a_run_keeps_a_bounded_queue_and_leaves_the_device_idle(self):
+    def test_a_run_keeps_a_bounded_queue_and_leaves_the_device_idle(self, clock):
+        clock.launch_s = 0.0005  # so short that only the bound stops the queue
         workload = self.small("triad")
         standin.deepest_queue = 0
         workload.run(0.2)
@@ -63,14 +82,14 @@ class TestStandIn(LibraryContract):
             workload.run(0.1)
 
 
-def test_launches_that_block_as_under_a_profiler_are_no_fault_of_the_timer(monkeypatch):
+def test_launches_that_block_as_under_a_profiler_are_no_fault_of_the_timer(monkeypatch, clock):
     workload, enqueue = load("memory_write", "cuda", "fp32", 1, 1), standin.enqueue
 
     def blocking(launch, **counts):
         enqueue(launch, **counts)
         standin.drain()
-        time.sleep(0.15)
 
+    clock.launch_s = 0.15
     monkeypatch.setattr(standin, "enqueue", blocking)
     monkeypatch.setattr(accelerator, "TIMER_SLACK_S", 0.1)
     assert workload.run(0.5).items_done[0] >= 3
