@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -61,14 +62,17 @@ def naps(pid):
 
 def test_a_rank_that_waits_for_the_others_does_not_spin(user):
     script = "echo $PPID >rank$GPUJOBS_RANK; [ $GPUJOBS_RANK = 0 ] && exit; "
-    script += "sleep 0.5; touch early; sleep 3; touch late; sleep 1"
+    script += "until [ -e seen ]; do sleep 0.1; done"
     running = user.start_campaign(*user.shell(script), "devices=2")
-    wait_until((user.home / "early").exists)
-    waiting = int((user.home / "rank0").read_text())
+    mark = user.home / "rank0"
+    wait_until(lambda: mark.exists() and mark.read_text())
+    waiting = int(mark.read_text())
+    time.sleep(0.5)
     before_s, naps_before = cpu_seconds(waiting), naps(waiting)
-    wait_until((user.home / "late").exists)
+    time.sleep(3)
     assert cpu_seconds(waiting) - before_s < 1  # spinning would take all 3 s
     assert naps(waiting) - naps_before > 30  # which tells even where it could not get a whole core
+    (user.home / "seen").touch()
     assert running.finish().status == 0
 
 
