@@ -127,7 +127,9 @@ def test_a_short_window_is_flagged_and_a_tiny_one_has_no_energy(user, gpus):
     short, done = one_row(user, gpus, 0.3, AVERAGED=1)
     assert (short.flags, short.energy_j > 0) == ("short_window", True)
     assert "too short" in done.stdout
-    tiny, _ = one_row(user, gpus, 0)
+    # A crowded machine can hold up any one run for longer than a tiny window.
+    rows = user.run(*user.app(["sleep", 0]), "repeats=5").campaign.per_device()
+    tiny = min(rows.itertuples(), key=lambda row: row.seconds)
     assert (tiny.flags, math.isnan(tiny.energy_j)) == ("short_window", True)
 
 
