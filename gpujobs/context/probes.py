@@ -7,10 +7,14 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 PATIENCE_S = 5.0
 _KILL_GRACE_S = 0.5
+_TOO_SLOW = f"no answer in {PATIENCE_S:g} s"
+# One for all of a probe's commands, or a late one would run on beside the benchmark.
+_deadline_s = ContextVar[float]("deadline_s")
 
 Facts = dict[str, Any]
 Probe = Callable[[], Facts]
@@ -23,8 +27,10 @@ class ProbeFailed(Exception):
 def gather(probes: Mapping[str, Probe]) -> Facts:
     """All answers, merged in the order given. `unknown` says why any is missing."""
     answers: dict[str, Facts | str] = {}
+    deadline_s = time.monotonic() + PATIENCE_S
 
     def ask(name: str) -> None:
+        _deadline_s.set(deadline_s)
         try:
             answers[name] = probes[name]()
         except Exception as error:
@@ -32,15 +38,14 @@ def gather(probes: Mapping[str, Probe]) -> Facts:
 
     # Daemons, since nothing can end a thread that waits for a dead file server.
     threads = [threading.Thread(target=ask, args=[name], daemon=True) for name in probes]
-    deadline_s = time.monotonic() + PATIENCE_S + _KILL_GRACE_S
     for thread in threads:
         thread.start()
     for thread in threads:
-        thread.join(max(0, deadline_s - time.monotonic()))
+        thread.join(max(0, deadline_s + _KILL_GRACE_S - time.monotonic()))
 
     facts: Facts = {}
     for name in probes:
-        answer = answers.get(name, f"no answer in {PATIENCE_S:g} s")
+        answer = answers.get(name, _TOO_SLOW)
         _merge(facts, {"unknown": {name: answer}} if isinstance(answer, str) else answer)
     return facts
 
@@ -54,7 +59,7 @@ def _merge(facts: Facts, more: Facts) -> None:
 
 
 def output_of(command: Sequence[str], environment: Mapping[str, str] = os.environ) -> str:
-    """What a command prints. Raises ProbeFailed if it fails or takes too long."""
+    """What a probe's command prints. Raises ProbeFailed if it fails or takes too long."""
     process = subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
@@ -66,12 +71,12 @@ def output_of(command: Sequence[str], environment: Mapping[str, str] = os.enviro
         start_new_session=True,  # a wrapper's children must not run on beside the benchmark
     )
     try:
-        output, complaint = process.communicate(timeout=PATIENCE_S)
+        output, complaint = process.communicate(timeout=_deadline_s.get() - time.monotonic())
     except subprocess.TimeoutExpired:
         with suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)
         process.communicate()
-        raise ProbeFailed(f"no answer in {PATIENCE_S:g} s") from None
+        raise ProbeFailed(_TOO_SLOW) from None
     if process.returncode:
         first_line = complaint.strip().partition("\n")[0]
         raise ProbeFailed(first_line or f"exit status {process.returncode}")

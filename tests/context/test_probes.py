@@ -5,6 +5,7 @@ import random
 import re
 import subprocess
 import threading
+import time
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -14,7 +15,7 @@ import pytest
 from gpujobs.context import host
 from gpujobs.context.capture import Program, capture, node_probes
 from gpujobs.context.elf import read_elf
-from gpujobs.context.probes import PATIENCE_S, gather
+from gpujobs.context.probes import PATIENCE_S, gather, output_of
 from tests.rig.user import is_alive
 
 
@@ -114,6 +115,15 @@ def test_probes_that_fail_or_hang_cost_their_own_fields(tmp_path, monkeypatch):
     assert facts["num_cpus"] == os.cpu_count()
     assert not is_alive(int((tmp_path / "pid").read_text()))
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_command_that_starts_late_is_not_left_running(tmp_path):
+    def late():
+        time.sleep(2)
+        return output_of(["sh", "-c", 'echo $$ >"$0"; exec sleep 300', tmp_path / "pid"])
+
+    assert gather({"late": late}) == {"unknown": {"late": "no answer in 5 s"}}
+    assert not is_alive(int((tmp_path / "pid").read_text()))
 
 
 @pytest.mark.parametrize(
