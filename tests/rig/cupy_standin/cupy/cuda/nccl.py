@@ -6,6 +6,7 @@ With NCCL_STANDIN_CORRUPT_FROM=N, the last rank gets one wrong bit from the Nth 
 import ctypes
 import os
 import secrets
+import time
 
 import numpy as np
 from mpi4py import MPI
@@ -41,6 +42,7 @@ class NcclCommunicator:
 
         def launch():
             MPI.COMM_WORLD.Allreduce(words, sums)
+            time.sleep(0.001)  # so that on any machine, one call fills the shortest window
             self._sound_calls -= 1
             if self._sound_calls < 0:
                 sums[-1] ^= 1
